@@ -1,0 +1,15 @@
+"""Errors whose message is meant for the user, and is shown without a traceback."""
+
+
+class TorchvetError(Exception):
+    """Bad input: an unknown backend, a broken adapter file, an unreadable results file."""
+
+
+class BackendUnavailable(TorchvetError):
+    """The backend exists but cannot compute on this machine."""
+
+
+def one_line(error: BaseException) -> str:
+    """An exception's type and the first line of its message."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
