@@ -1,0 +1,45 @@
+"""torchvet's simulated device. TORCHVET_SIM_PROFILE shapes it, and TORCHVET_SIM_FAULT breaks it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
+
+import torchvet
+from torchvet import sim
+from torchvet.capabilities import FallbackWatch, Float32Precision, watch_warnings
+from torchvet.sim import profiles
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Sim(torchvet.Backend):
+    name = "sim"
+    install = "needs torch 2.13 or later"
+    simulated = True
+    # Another plug-in that loads by itself would take torch's one slot for such devices.
+    environment = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}  # noqa: RUF012
+
+    def load(self) -> None:
+        sim.load()
+
+    def device_kind(self, index: int) -> Literal["discrete", "software"]:
+        return "discrete" if profiles.active().hides_memory else "software"
+
+    def float32_precision(self) -> Float32Precision:
+        if profiles.active().gpu_arithmetic:
+            return Float32Precision(matmul="tf32", convolution="tf32")
+        return Float32Precision()
+
+    def absent_dtypes(self) -> set[str]:
+        return set(profiles.active().refused_dtypes | profiles.active().fatal_dtypes)
+
+    def driver_memory(self) -> Callable[[torch.device], int] | None:
+        return getattr(self.module, "driver_allocated_memory", None)
+
+    def fallback_watch(self) -> FallbackWatch:
+        return watch_warnings("on the sim backend and will fall back")
+
+    def compile_backend(self) -> str:
+        return "aot_eager"

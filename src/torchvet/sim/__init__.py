@@ -1,0 +1,39 @@
+"""A simulated torch device in pure Python, on which faults can be planted. See docs/sim.md.
+
+Each layer imports only from those above it:
+
+    internals/, profiles        torch's private API; what kind of hardware is imitated
+    devices, timeline           the current device; the order of queued work
+    allocator, backing, memory  addresses and counters; where the bytes live; device tensors
+    rng, pinning, streams       what their names say
+    kernels/, launch, copies    what an operator computes; how it is run on the device
+    operators, autocast         what the dispatcher calls
+    module, install             `torch.sim`; putting it all into torch
+    faults/                     what can be made to go wrong
+
+Importing this package does not import torch.
+"""
+
+import os
+
+from torchvet.sim import profiles
+
+FAULT_VARIABLE = "TORCHVET_SIM_FAULT"
+
+
+def load() -> None:
+    """Register the device for the life of this process, with the profile and fault that the environment names."""
+    from torchvet.sim import internals
+
+    internals.require_support()
+
+    from torchvet.sim import faults, install
+
+    if install.is_done():
+        return
+    fault_name = os.environ.get(FAULT_VARIABLE)
+    fault = faults.find(fault_name) if fault_name else None
+    profile_name = os.environ.get(profiles.VARIABLE) or (fault.profile if fault else profiles.DEFAULT)
+    install.install(profiles.find(profile_name))
+    if fault:
+        fault.plant()

@@ -1,0 +1,29 @@
+"""Putting the sound device into torch. It cannot be taken out again."""
+
+import torch
+
+from torchvet.sim import autocast, devices, memory, module, operators, profiles, streams, timeline
+from torchvet.sim.backing import HiddenBacking
+from torchvet.sim.internals import DEVICE_TYPE, backend, dispatch, overrides
+
+
+def is_done() -> bool:
+    return hasattr(torch, DEVICE_TYPE)
+
+
+def install(profile: profiles.Profile) -> None:
+    profiles.activate(profile)
+    if profile.hides_memory and HiddenBacking.is_possible():
+        memory.backing = HiddenBacking()
+    devices.guard_against_fork()
+    backend.register(module.build(), is_forked=devices.is_forked, around_backward=timeline.backward_pass)
+    backend.route_accelerator_calls(
+        current=devices.current_index, select=devices.select, synchronize=streams.synchronize
+    )
+    overrides.override_storage(allocate=memory.new_storage, resize=memory.resize_storage)
+    overrides.override_default_index(devices.current_index)
+    operators.install()
+    dispatch.pass_through(dispatch.AUTOCAST)
+    if profile.full_runtime:
+        overrides.override_record_stream(streams.record_stream)
+        autocast.install()

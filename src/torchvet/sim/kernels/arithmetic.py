@@ -1,0 +1,91 @@
+"""How a GPU's arithmetic differs from the CPU's. Each function adapts one operator's kernel, or returns it as it is."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchvet.sim.internals import dispatch
+from torchvet.sim.internals.dispatch import Kernel
+
+_HALVES = (torch.float16, torch.bfloat16)
+# The positions of the arguments that are multiplied together.
+_MATRIX_FACTORS = {"mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2), "baddbmm": (1, 2), "addbmm": (1, 2)}
+_FACTORS = {**_MATRIX_FACTORS, "convolution": (0, 1), "convolution_backward": (0, 1, 2)}
+_TF32_DROPPED_BITS = 13
+
+
+def _family(name: str) -> str:
+    return name.partition(".")[0].removesuffix("_")
+
+
+def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    """Apply `change` to a tensor, or to those in a list or tuple."""
+    if isinstance(value, list | tuple):
+        changed = [map_tensors(change, item) for item in value]
+        return changed if isinstance(value, list) else tuple(changed)
+    return change(value) if isinstance(value, torch.Tensor) else value
+
+
+def widened(name: str, kernel: Kernel) -> Kernel:
+    """Compute half precision in float32: for products, at which the CPU is slow, and where it has no kernel."""
+    if dispatch.signature(name).written:
+        return kernel
+
+    def in_float32(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        half = args[0].dtype
+        wide = map_tensors(lambda tensor: tensor.float() if tensor.dtype == half else tensor, args)
+        result = kernel(*wide, **kwargs)
+        return map_tensors(lambda tensor: tensor.to(half) if tensor.dtype == torch.float32 else tensor, result)
+
+    def product(*args: Any, **kwargs: Any) -> Any:
+        dtypes = {arg.dtype for arg in args if isinstance(arg, torch.Tensor)}
+        all_half = len(dtypes) == 1 and args[0].dtype in _HALVES
+        return in_float32(args, kwargs) if all_half else kernel(*args, **kwargs)
+
+    def other(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return kernel(*args, **kwargs)
+        except NotImplementedError:
+            if not args or getattr(args[0], "dtype", None) not in _HALVES:
+                raise
+        return in_float32(args, kwargs)
+
+    return product if name in _FACTORS else other
+
+
+def round_mantissa(tensor: torch.Tensor, dropped_bits: int = _TF32_DROPPED_BITS) -> torch.Tensor:
+    """Round float32 values to a shorter mantissa. Other dtypes are left alone."""
+    if tensor.dtype != torch.float32:
+        return tensor
+    bits = tensor.resolve_neg().view(torch.int32)
+    rounded = ((bits + (1 << dropped_bits - 1)) & -(1 << dropped_bits)).view(torch.float32)
+    return torch.where(tensor.isfinite() & rounded.isfinite(), rounded, tensor)
+
+
+def with_tf32_inputs(name: str, kernel: Kernel) -> Kernel:
+    factors = _FACTORS.get(_family(name))
+    if factors is None:
+        return kernel
+    return lambda *args, **kwargs: kernel(
+        *(round_mantissa(arg) if place in factors else arg for place, arg in enumerate(args)), **kwargs
+    )
+
+
+def reordered(name: str, kernel: Kernel) -> Kernel:
+    """Add up from the last term to the first."""
+
+    def product(*args: Any, **kwargs: Any) -> Any:
+        left, right = _MATRIX_FACTORS[_family(name)]
+        if min(args[left].dim(), args[right].dim()) < 2:
+            return kernel(*args, **kwargs)  # for its error message
+        return kernel(*args[:left], args[left].flip(-1), args[right].flip(-2), *args[right + 1 :], **kwargs)
+
+    def reduction(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if tensor.is_floating_point() and tensor.dim():
+            tensor = tensor.flip(args[0] if args and args[0] else list(range(tensor.dim())))
+        return kernel(tensor, *args, **kwargs)
+
+    if _family(name) in _MATRIX_FACTORS:
+        return product
+    return reduction if _family(name) in ("sum", "mean", "nansum") else kernel
