@@ -10,6 +10,10 @@ class BackendUnavailable(TorchvetError):
 
 
 def one_line(error: BaseException) -> str:
-    """An exception's type and the first line of its message."""
+    """An exception's type and the start of its message."""
     lines = str(error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+    return f"{type(error).__name__}: {clipped(lines[0])}" if lines else type(error).__name__
+
+
+def clipped(line: str, most: int = 300) -> str:
+    return line if len(line) <= most else f"{line[:most]} ..."

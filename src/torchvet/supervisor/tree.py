@@ -1,0 +1,105 @@
+"""A process and all its descendants, started so that they end together, and with the parent."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from torchvet.supervisor import keeper
+
+if sys.platform == "win32":
+    from torchvet.supervisor.job_object import JobObject
+
+# A process stuck in a driver may ignore even a kill; the run must not wait on it for good.
+_KILL_PATIENCE = 10.0
+
+
+class _Tree:
+    # The leader's stdin and stdout are the child's.
+    leader: subprocess.Popen[bytes]
+
+    def members(self) -> list[psutil.Process]:
+        try:
+            leader = psutil.Process(self.leader.pid)
+            return [leader, *leader.children(recursive=True)]
+        except psutil.Error:
+            return []
+
+    def wait(self, seconds: float = _KILL_PATIENCE) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self.leader.wait(seconds)
+
+
+if sys.platform == "win32":
+
+    class ProcessTree(_Tree):
+        """Held in a Job Object, which Windows empties when the parent's handle closes."""
+
+        def __init__(self, command: list[str], env: Mapping[str, str], log: IO[bytes], scratch: Path) -> None:
+            create_suspended = 0x4  # so that it starts no process of its own before it is in the job
+            self._job = JobObject()
+            self.leader = subprocess.Popen(
+                command,
+                env=env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                creationflags=create_suspended | subprocess.CREATE_NEW_PROCESS_GROUP,
+            )
+            try:
+                self._job.add(self.leader.pid)
+                psutil.Process(self.leader.pid).resume()
+            except BaseException:
+                self.leader.kill()
+                raise
+
+        def status(self) -> int | None:
+            return self.leader.poll()
+
+        def kill(self) -> None:
+            self._job.close()
+            self.wait()
+
+else:
+
+    class ProcessTree(_Tree):
+        """Led by a keeper in a session of its own, which Ctrl-C does not reach."""
+
+        def __init__(self, command: list[str], env: Mapping[str, str], log: IO[bytes], scratch: Path) -> None:
+            self._status_file = scratch / "status"
+            keepers_end, parents_end = os.pipe()
+            self._lifeline = os.fdopen(parents_end, "wb", buffering=0)
+            arguments = [str(keepers_end), str(scratch), str(Path(psutil.__file__).parents[1])]
+            try:
+                self.leader = subprocess.Popen(
+                    [sys.executable, "-I", "-S", keeper.__file__, *arguments, *command],
+                    env=env,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    pass_fds=[keepers_end],
+                    start_new_session=True,
+                )
+            finally:
+                os.close(keepers_end)
+
+        def members(self) -> list[psutil.Process]:
+            return super().members()[1:]  # without the keeper
+
+        def status(self) -> int | None:
+            """The child's exit status, negative for a signal, or None while it runs."""
+            if self.leader.poll() is None:
+                return None
+            return int(self._status_file.read_text()) if self._status_file.exists() else self.leader.returncode
+
+        def kill(self) -> None:
+            with self._lifeline, suppress(BrokenPipeError):
+                self._lifeline.write(keeper.FAREWELL)
+            self.wait()
