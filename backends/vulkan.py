@@ -23,4 +23,4 @@ class Vulkan(torchvet.Backend):
         return f"Vulkan {properties.api_version}, driver {properties.driver_version}"
 
     def fallback_watch(self) -> FallbackWatch:
-        return watch_warnings("(?i)fall(ing)? back to (run on the )?CPU")
+        return watch_warnings("torchvulkan .*(Falling back to CPU|fallback detected)")

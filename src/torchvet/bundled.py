@@ -15,3 +15,4 @@ def _folder(name: str) -> Path:
 
 BACKENDS = _folder("backends")
 CONFORMANCE = _folder("conformance")
+PYTEST_INI = PACKAGE / "plugin" / "pytest.ini"

@@ -1,0 +1,1 @@
+"""Timing a device against the CPU."""

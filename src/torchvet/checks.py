@@ -1,0 +1,53 @@
+"""What a check is written with, beside the fixtures. Public: docs/writing-checks.md describes it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import pytest
+
+from torchvet.errors import one_line
+from torchvet.results.vocabulary import LEVELS, Level
+from torchvet.supervisor.link import tick
+
+__all__ = ["level", "may_refuse", "requires", "tick", "unsupported"]
+
+_REFUSAL = re.compile(
+    r"not (\w+ ){0,2}(supported|implemented)|unsupported|unimplemented|(does not|doesn't|cannot|can't) support",
+    re.IGNORECASE,
+)
+
+
+class Unsupported(pytest.skip.Exception):  # type: ignore[misc,name-defined]
+    """The backend lacks what the check needs, or refused it cleanly."""
+
+
+def requires(*needs: str) -> pytest.MarkDecorator:
+    """Mark a check as `unsupported` on a backend without these capabilities or dtypes."""
+    return pytest.mark.requires(*needs)
+
+
+def level(name: Level) -> pytest.MarkDecorator:
+    """The lowest level at which a check runs. Without this mark it is `standard`."""
+    if name not in LEVELS:
+        raise ValueError(f"unknown level {name!r}; the levels are {', '.join(LEVELS)}")
+    return pytest.mark.level(name)
+
+
+def unsupported(reason: str) -> NoReturn:
+    raise Unsupported(reason)
+
+
+@contextmanager
+def may_refuse(what: str) -> Iterator[None]:
+    """Inside, an error that says "not supported" makes the check `unsupported`. Anywhere else it is `fail`."""
+    try:
+        yield
+    except (RuntimeError, TypeError, ValueError) as error:
+        says_so = isinstance(error, NotImplementedError) or _REFUSAL.search(str(error))
+        if says_so and "INTERNAL ASSERT" not in str(error):
+            unsupported(f"the backend refuses {what}: {one_line(error)}")
+        raise

@@ -1,0 +1,103 @@
+"""`torchvet check`: the same run as `pytest --backend`, whatever the folder's pytest settings are."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from torchvet.cli import options
+from torchvet.results.vocabulary import AREAS, TIERS
+
+# pytest's name for each option of ours that is not simply --vet-NAME.
+_PYTEST_NAMES = {
+    "backends": "--vet-backend",
+    "areas": "--vet-area",
+    "keyword": "-k",
+    "markers": "-m",
+    "junitxml": "--junitxml",
+    "exitfirst": "--exitfirst",
+    "verbose": "--verbose",
+    "pdb": "--pdb",
+    "list_only": "--collect-only",
+}
+_RESUMED = (
+    "backends",
+    "checks",
+    "areas",
+    "level",
+    "keyword",
+    "markers",
+    "seed",
+    "timeout",
+    "startup_timeout",
+    "max_memory",
+)
+
+
+@click.command()
+@click.argument("checks", nargs=-1)
+@options.backends
+@click.option(
+    "--area",
+    "areas",
+    multiple=True,
+    type=click.Choice(AREAS),
+    metavar="AREA",
+    help=f"Only this area; repeatable. One of: {', '.join(AREAS)}.",
+)
+@click.option("-k", "keyword", metavar="EXPR", help="Only checks that match, as in pytest.")
+@options.level
+@options.limits
+@click.option("--baseline", metavar="FILE", help="Fail only where outcomes differ from this baseline.")
+@click.option("--update-baseline", is_flag=True, help="Write the outcomes to the baseline.")
+@click.option("--require-tier", multiple=True, type=click.Choice(TIERS), help="Fail unless this tier is earned.")
+@click.option("--junitxml", metavar="FILE", help="Also write JUnit XML.")
+@click.option("--resume", is_flag=True, help="Complete the run in the results file.")
+@options.out(options.RESULTS_FOLDER / "check.jsonl", "The results file.", "FILE")
+@click.option("--seed", type=int, help="Vary the checks' random inputs. Default: 0.")
+@click.option("--list", "list_only", is_flag=True, help="List the selected checks, and run none.")
+@click.option("-x", "--exitfirst", is_flag=True, help="Stop at the first failure.")
+@click.option("-v", "--verbose", is_flag=True, help="Print a line for each check.")
+@click.option("--no-isolation", is_flag=True, help="Run in this process, unsupervised.")
+@click.option("--pdb", is_flag=True, help="Debug failures; implies --no-isolation.")
+def check(**chosen: Any) -> None:
+    """Check backends for correctness.
+
+    CHECKS are ids of checks, parts of the suite, or files of your own checks. Default: the whole suite.
+    """
+    if chosen["resume"] and chosen["out"].is_file() and chosen["out"].stat().st_size:
+        from torchvet.results.reading import read_results
+
+        earlier = read_results(chosen["out"]).runs[-1].start.options
+        chosen |= {name: earlier.get(name) for name in _RESUMED if chosen.get(name) in (None, ())}
+    raise SystemExit(run_checks(**chosen))
+
+
+def run_checks(backends: Sequence[str] | None, checks: Sequence[str] | None = None, **chosen: Any) -> int:
+    import pytest
+
+    from torchvet.bundled import PYTEST_INI
+    from torchvet.plugin import entry
+
+    arguments = [
+        "-c",
+        str(PYTEST_INI),
+        "--rootdir=.",
+        "--noconftest",
+        "-pno:cacheprovider",
+        "--no-header",
+        "-rN",
+    ]
+    if chosen.get("list_only"):
+        arguments.append("--quiet")
+    for name, value in {"backends": backends or ["all"], **chosen}.items():
+        flag = _PYTEST_NAMES.get(name, f"--vet-{name.replace('_', '-')}")
+        if value is True:
+            arguments.append(flag)
+        elif value is not None and value is not False and value != "":
+            arguments += [f"{flag}={one}" for one in (value if isinstance(value, list | tuple) else [value])]
+    os.environ.update(PYTEST_ADDOPTS="", PYTEST_PLUGINS="", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    return int(pytest.main([*arguments, *(checks or ())], plugins=[entry]))

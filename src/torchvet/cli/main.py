@@ -1,0 +1,41 @@
+"""The `torchvet` command."""
+
+from __future__ import annotations
+
+import io
+import sys
+from typing import Any
+
+import click
+
+import torchvet
+from torchvet.cli.bench import bench
+from torchvet.cli.check import check
+from torchvet.cli.devices import devices
+from torchvet.cli.report import report
+from torchvet.cli.run import run
+from torchvet.errors import TorchvetError
+
+# The status that pytest gives, so that the two ways of running agree.
+BAD_INPUT = 4
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a device's name may not fit a Windows code page
+        try:
+            return super().invoke(ctx)
+        except TorchvetError as error:
+            click.echo(f"ERROR: {error}", err=True)
+            ctx.exit(BAD_INPUT)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[run, devices, check, bench, report],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(torchvet.__version__, prog_name="torchvet")
+def main() -> None:
+    """Can I trust this PyTorch backend, and is it faster than my CPU?"""

@@ -1,0 +1,73 @@
+"""Which devices this machine has. Each answer comes from a child process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
+
+from torchvet.contract.registry import ALL, Spec, parse_spec, registered
+from torchvet.errors import BackendUnavailable, TorchvetError
+from torchvet.hosting.host import Host, backend_record
+from torchvet.results.records import BackendRecord
+from torchvet.supervisor.limits import Limits
+
+
+@dataclass
+class Found:
+    """One device, or a backend that has none."""
+
+    spec: Spec
+    record: BackendRecord
+
+
+def discover(limits: Limits, specs: Sequence[Spec] = ()) -> list[Found]:
+    """The devices of these backends; by default, of all registered ones."""
+    specs = specs or [Spec(name) for name in registered()]
+    # This pool's threads are daemons, so Ctrl-C does not wait for a backend that hangs.
+    with ThreadPool(min(4, os.cpu_count() or 1)) as pool:
+        by_backend = pool.map(lambda spec: _devices(spec, limits), specs, chunksize=1)
+    found = [device for devices in by_backend for device in devices]
+    return sorted(found, key=lambda device: (not device.record.available, device.record.adapter != "cpu"))
+
+
+def expand(names: Sequence[str], limits: Limits, say: Callable[[str], None]) -> list[Spec]:
+    """The backends that the user named, with `all` replaced by every usable device."""
+    specs = [parse_spec(name) for name in names if name.strip().lower() != ALL]
+    if len(specs) < len(names):
+        say("Looking for devices ...")
+        real = [device for device in discover(limits) if not device.record.simulated]
+        usable = [device.spec for device in real if device.record.available]
+        if others := [device.record.backend for device in real if not device.record.available]:
+            say(f"Not available here: {', '.join(others)}. `torchvet devices` says why.")
+        if not usable:
+            raise TorchvetError("no backend is usable here, not even cpu; `torchvet devices` says why")
+        specs += usable
+    return list(dict.fromkeys(specs))
+
+
+def _devices(spec: Spec, limits: Limits) -> list[Found]:
+    first = _probe(spec, limits)
+    count = len(first.record.device_names)
+    if count < 2 or spec.index is not None:
+        return [first]
+    # One at a time, since some runtimes admit only one process; and apart, since one device may crash.
+    default = first.record.device_index
+    first.spec = spec.at(default)
+    first.record.backend = first.spec.label(first.record.adapter)
+    return [first if index == default else _probe(spec.at(index), limits) for index in range(count)]
+
+
+def _probe(spec: Spec, limits: Limits) -> Found:
+    host = Host(spec, limits)
+    try:
+        host.start().kill()
+    except BackendUnavailable:
+        pass
+    except TorchvetError as error:
+        if spec.is_file or spec.index is not None:
+            raise
+        # A broken third-party adapter must not hide the others.
+        return Found(spec, backend_record({"backend": spec.source}, unavailable=str(error)))
+    return Found(spec, host.record)

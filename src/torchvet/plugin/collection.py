@@ -1,0 +1,68 @@
+"""Collecting checks, in the process that has the backend."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Generator, Sequence
+from functools import cache
+
+import pytest
+
+from torchvet.bundled import CONFORMANCE
+from torchvet.plugin.messages import Check
+from torchvet.plugin.targets import shown_path
+from torchvet.results.vocabulary import AREAS, OTHER_AREA
+
+_shown_path = cache(shown_path)
+
+
+def register_markers(config: pytest.Config) -> None:
+    for area in AREAS:
+        config.addinivalue_line("markers", f"{area}: a torchvet check of the area {area}")
+    config.addinivalue_line("markers", "requires(*needs): capabilities or dtypes that a torchvet check needs")
+    config.addinivalue_line("markers", "level(name): the lowest level at which a torchvet check runs")
+
+
+class ExtraNodes:
+    """A plugin that adds ready-made nodes to what the session collects."""
+
+    def __init__(self, nodes: Sequence[pytest.Collector]) -> None:
+        self._nodes = nodes
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Session):
+            report.result[:0] = self._nodes
+        return report
+
+
+def suite_modules(session: pytest.Session) -> list[pytest.Module]:
+    """The suite's files, found by path so that no setting of the user's can hide them."""
+    modules = []
+    for area in AREAS:
+        for path in sorted((CONFORMANCE / area).glob("test_*.py")):
+            module = pytest.Module.from_parent(session, path=path, name=path.name, nodeid=shown_path(path))
+            module.add_marker(area)
+            modules.append(module)
+    return modules
+
+
+def describe(item: pytest.Item) -> Check:
+    marks = list(item.iter_markers())
+    names = list(dict.fromkeys(mark.name for mark in marks))
+    area = next((name for name in names if name in AREAS), OTHER_AREA)
+    path = _shown_path(item.path)
+    name = item.nodeid.partition("::")[2]
+    function = inspect.unwrap(item.function) if isinstance(item, pytest.Function) else None
+    return Check(
+        id=f"{area if item.path.is_relative_to(CONFORMANCE) else path}::{name}",
+        nodeid=f"{path}::{name}",
+        line=function.__code__.co_firstlineno - 1 if inspect.isfunction(function) else 0,
+        area=area,
+        level=next((mark.args[0] for mark in marks if mark.name == "level"), "standard"),
+        promise=" ".join(((function and function.__doc__) or "").split("\n\n")[0].split()),
+        markers=names,
+    )

@@ -1,0 +1,138 @@
+"""Running one check in this process, and turning what happened into a verdict."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+import traceback
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+import torch
+from _pytest.runner import runtestprotocol
+
+from torchvet.bundled import CONFORMANCE, PACKAGE
+from torchvet.checks import Unsupported
+from torchvet.contract.backend import Backend
+from torchvet.contract.loading import prove_available
+from torchvet.contract.registry import Spec
+from torchvet.errors import BackendUnavailable, clipped, one_line
+from torchvet.hosting.host import explain
+from torchvet.plugin.fixtures import MEASURED, Fixtures
+from torchvet.plugin.messages import Verdict
+from torchvet.probes.oracle import OwnFault
+from torchvet.results.vocabulary import WENT_WRONG
+from torchvet.supervisor.child import Died
+from torchvet.supervisor.limits import Limits
+from torchvet.supervisor.link import tick
+
+_HARNESS = re.compile(r"[\\/](_pytest|pluggy|hypothesis)[\\/]|torchvet[\\/]plugin[\\/]|(contextlib|oracle)\.py$")
+_MOST_FRAMES = 12
+_MOST_LINES = 6
+_MOST_CHARACTERS = 8000
+
+
+class Executor:
+    """A plugin of the pytest session that holds the real checks."""
+
+    def __init__(self, config: pytest.Config, backend: Backend, spec: Spec, limits: Limits) -> None:
+        self._backend = backend
+        self._fixtures = Fixtures(backend, spec, limits)
+        self._seed = 0
+        self._verdict = Verdict("error")
+        self._decided = False
+        config.pluginmanager.register(self._fixtures)
+        config.pluginmanager.register(self)
+
+    def run(self, item: pytest.Item, seed: int) -> Verdict:
+        self._seed = seed
+        self._verdict = Verdict("error", "the check's body was never called")
+        self._decided = False
+        began = time.perf_counter()
+        # With no next item every fixture is torn down, so no check depends on another.
+        runtestprotocol(item, log=False, nextitem=None)
+        verdict = self._verdict
+        verdict.duration = time.perf_counter() - began
+        if MEASURED in item.stash:
+            verdict.measured = json.loads(json.dumps(item.stash[MEASURED], default=str), parse_constant=str)
+        try:
+            # Errors of queued work surface late, and would be laid to the next check.
+            prove_available(self._backend)
+        except BackendUnavailable as error:
+            verdict.poisoned = True
+            if verdict.outcome not in WENT_WRONG:
+                verdict.outcome, verdict.message = "fail", f"the device stopped working: afterwards, {error}"
+        return verdict
+
+    def is_sound(self) -> bool:
+        """A closer look for damage that a failed check may have left."""
+        backend = self._backend
+        try:
+            weight = torch.eye(2).to(backend.device(backend.index)).requires_grad_()
+            product = weight @ weight
+            product.sum().backward()
+            backend.synchronize(product)
+            current = backend.current_device()
+            return (
+                product.dtype == torch.float32
+                and weight.grad is not None
+                and weight.grad.cpu().tolist() == [[2.0, 2.0], [2.0, 2.0]]
+                and (current is None or current.get() == backend.index)
+            )
+        except Exception:
+            return False
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        self._fixtures.require(item)
+        self._backend.manual_seed(self._seed)
+        yield
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        tick()
+        if call.excinfo is not None:
+            verdict = _judge(call.excinfo.value)
+            # The first thing that went wrong stands; a broken teardown spoils anything else.
+            if not self._decided or self._verdict.outcome not in WENT_WRONG:
+                self._verdict, self._decided = verdict, True
+        elif call.when == "call":
+            self._verdict, self._decided = Verdict("pass"), True
+        return (yield)
+
+
+def _judge(error: BaseException) -> Verdict:
+    if isinstance(error, Unsupported):
+        return Verdict("unsupported", str(error))
+    if isinstance(error, pytest.skip.Exception):
+        return Verdict("skip", str(error))
+    if isinstance(error, Died):  # of a process that the check started
+        return Verdict(error.outcome, f"in a fresh process: {explain(error)}")
+    return Verdict("error" if _is_own_fault(error) else "fail", _account(error))
+
+
+def _is_own_fault(error: BaseException) -> bool:
+    if isinstance(error, OwnFault | pytest.FixtureLookupError):
+        return True
+    origin = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    in_suite = origin.is_relative_to(CONFORMANCE) or origin.is_relative_to(PACKAGE / "probes")
+    return in_suite and isinstance(error, NameError | ImportError)
+
+
+def _account(error: BaseException) -> str:
+    """The error first, since its first line stands for the failure in summaries; then where it arose."""
+    if isinstance(error, pytest.FixtureLookupError):
+        return f"there is no fixture named {error.argname!r}"
+    lines = str(error).strip().splitlines()
+    if not (lines and isinstance(error, AssertionError | pytest.fail.Exception)):
+        lines = [one_line(error), *map(clipped, lines[1:_MOST_LINES])]  # torch lists every dispatch key
+    text = "\n".join([clipped("\n".join(lines), _MOST_CHARACTERS), *getattr(error, "__notes__", ())])
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _HARNESS.search(frame.filename)]
+    if len(frames) > _MOST_FRAMES:
+        frames[_MOST_FRAMES // 2 : -_MOST_FRAMES // 2] = []
+    places = [f"  {frame.filename}:{frame.lineno} in {frame.name}\n    {frame.line}" for frame in frames]
+    return "\n".join([text, "", *places])

@@ -1,0 +1,84 @@
+"""The fixtures of checks, and the requirements that are enforced before one starts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+import torch
+
+from torchvet.checks import unsupported
+from torchvet.contract.backend import CAPABILITIES, Backend
+from torchvet.contract.registry import Spec
+from torchvet.probes.fresh_process import FreshProcess
+from torchvet.probes.oracle import Oracle, OwnFault, dtype_name
+from torchvet.supervisor.limits import Limits
+
+MEASURED = pytest.StashKey[dict[str, Any]]()
+
+
+class Fixtures:
+    def __init__(self, backend: Backend, spec: Spec, limits: Limits) -> None:
+        self._backend = backend
+        self._oracle = Oracle(backend)
+        self._fresh_process = FreshProcess(spec.at(backend.index), limits)
+
+    def pytest_make_parametrize_id(self, val: object) -> str | None:
+        return dtype_name(val) if isinstance(val, torch.dtype) else None
+
+    def require(self, item: pytest.Item) -> None:
+        """A dtype among the parameters is a requirement too: one that is fatal must never be tried."""
+        needs = [need for mark in item.iter_markers("requires") for need in mark.args]
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        needs += [dtype_name(value) for value in parameters if isinstance(value, torch.dtype)]
+        for need in needs:
+            if need in CAPABILITIES:
+                present = bool(CAPABILITIES[need](self._backend))
+            elif isinstance(getattr(torch, need, None), torch.dtype):
+                present = need not in self._backend.absent_dtypes()
+            else:
+                raise OwnFault(f"the check requires {need!r}, which is neither a capability nor a dtype")
+            if not present:
+                unsupported(f"the backend has no {need}")
+
+    @pytest.fixture
+    def backend(self) -> Backend:
+        """The loaded adapter."""
+        return self._backend
+
+    @pytest.fixture
+    def device(self) -> torch.device:
+        """The device under test."""
+        return self._backend.device(self._backend.index)
+
+    @pytest.fixture
+    def other_device(self) -> torch.device:
+        """A second device of the same backend."""
+        count = self._backend.device_count()
+        if count < 2:
+            pytest.skip("this machine has only one such device")
+        return self._backend.device((self._backend.index + 1) % count)
+
+    @pytest.fixture(params=[torch.float16, torch.bfloat16])
+    def autocast_dtype(self, request: pytest.FixtureRequest) -> torch.dtype:
+        """Each reduced dtype in turn."""
+        dtype: torch.dtype = request.param
+        if dtype not in self._backend.autocast_dtypes():
+            unsupported(f"the backend has no autocast to {dtype_name(dtype)}")
+        return dtype
+
+    @pytest.fixture
+    def oracle(self) -> Oracle:
+        """Compares the device with the CPU."""
+        return self._oracle
+
+    @pytest.fixture
+    def fresh_process(self) -> FreshProcess:
+        """Runs a function in a new, supervised process with the same backend."""
+        return self._fresh_process
+
+    @pytest.fixture
+    def measured(self, request: pytest.FixtureRequest) -> dict[str, Any]:
+        """Figures put here go into the check's record."""
+        figures: dict[str, Any] = request.node.stash.setdefault(MEASURED, {})
+        return figures

@@ -1,0 +1,140 @@
+"""The books of a run: the results file, what a resumed run already did, the baseline and the tiers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from torchvet.errors import TorchvetError
+from torchvet.plugin.messages import Check, Verdict
+from torchvet.results import tiers
+from torchvet.results.baseline import Baseline, Expectation, differs, standing
+from torchvet.results.reading import DeviceResults, merge, read_results
+from torchvet.results.records import BackendRecord, CheckRecord
+from torchvet.results.text import anonymous, printable
+from torchvet.results.vocabulary import WENT_WRONG
+from torchvet.results.writing import ResultsWriter, require_results_path, require_writable
+
+
+class Ledger:
+    def __init__(self, out: Path | None, resume: bool, baseline: Path | None, update_baseline: bool) -> None:
+        """Reads and tries every file now, so that bad input stops the run before any work."""
+        if resume and not out:
+            raise TorchvetError("resuming needs the results file: give --vet-out")
+        if update_baseline and not baseline:
+            raise TorchvetError("updating a baseline needs the baseline file's name")
+        self.devices: dict[str | None, DeviceResults] = {}
+        self.writer: ResultsWriter | None = None
+        self._out = out
+        self._baseline_path = baseline
+        self._updating = update_baseline
+        self._baseline: Baseline | None = None
+        self._sections: dict[str | None, dict[str, Expectation]] = {}
+        self._earlier: dict[str | None, DeviceResults] = {}
+        self._resumes: str | None = None
+        if baseline:
+            self._baseline = Baseline() if update_baseline and not baseline.exists() else Baseline.read(baseline)
+            if update_baseline:
+                require_writable(baseline)
+        if out:
+            require_results_path(out)
+            if resume and out.is_file() and out.stat().st_size:
+                runs = read_results(out).runs
+                self._resumes = runs[-1].start.run
+                self._earlier = {device.backend.device: device for device in merge(runs)}
+
+    def admit(self, backend: BackendRecord) -> None:
+        self.devices[backend.device] = DeviceResults(backend)
+        if not backend.available:
+            return
+        namesakes = [
+            device.backend
+            for device in self._earlier.values()
+            if device.backend.backend == backend.backend and device.checks
+        ]
+        if namesakes and backend.device not in self._earlier:
+            then, now = (f"{record.device_name}, {record.versions}" for record in (namesakes[0], backend))
+            raise TorchvetError(
+                f"cannot resume {self._out}: its {backend.backend} ran on another machine, device or version "
+                f"(then {then}; now {now})"
+            )
+        if self._baseline is not None:
+            section = self._baseline.section(backend)
+            if section is None and not self._updating:
+                known = ", ".join(self._baseline.backends) or "nothing"
+                raise TorchvetError(f"baseline {self._baseline_path} covers {known}, not {backend.backend}")
+            self._sections[backend.device] = section or {}
+
+    def open(self, options: dict[str, Any], plan: Sequence[tuple[BackendRecord, Check]]) -> None:
+        for backend, check in plan:
+            self.devices[backend.device].planned[check.area] += 1
+        if self._out:
+            self.writer = ResultsWriter(self._out, "check", options, self._resumes)
+            for device in self.devices.values():
+                device.backend.planned = dict(device.planned)
+                self.writer.write(device.backend)
+
+    def recall(self, backend: BackendRecord, check: Check) -> CheckRecord | None:
+        """The check's result in the run that is being resumed, which then counts in this one."""
+        record = self._earlier_record(backend, check)
+        return self._count(record) if record and record.outcome != "notrun" else None
+
+    def enter(self, backend: BackendRecord, check: Check, verdict: Verdict, seed: int) -> CheckRecord:
+        earlier = self._earlier_record(backend, check)
+        record = CheckRecord(
+            device=backend.device,
+            backend=backend.backend,
+            id=check.id,
+            area=check.area,
+            outcome=verdict.outcome,
+            message=verdict.message and printable(anonymous(verdict.message)),
+            promise=check.promise,
+            duration=round(verdict.duration, 6),
+            seed=seed,
+            attempt=earlier.attempt + 1 if earlier else 1,
+            measured=verdict.measured,
+        )
+        self._count(record)
+        if self.writer:
+            self.writer.write(record)
+        return record
+
+    def expectation(self, record: CheckRecord) -> Expectation | None:
+        return self._sections.get(record.device, {}).get(record.id)
+
+    def settle_baseline(self, backend: BackendRecord, existing: Collection[str] | None) -> list[str]:
+        """Update the baseline if asked to. Otherwise, return the checks that it lists and the suite lacks."""
+        if self._baseline is None or self._baseline_path is None or backend.device not in self._sections:
+            return []
+        if not self._updating:
+            return [] if existing is None else [name for name in self._sections[backend.device] if name not in existing]
+        self._baseline.update(backend, self.devices[backend.device].checks.values(), existing)
+        self._baseline.write(self._baseline_path)
+        return []
+
+    def unearned(self, required: Sequence[str]) -> Iterator[tuple[BackendRecord, tiers.TierResult]]:
+        for device in self.devices.values():
+            if device.backend.available:
+                results = tiers.assess(device.checks)
+                yield from ((device.backend, results[name]) for name in required if not results[name].earned)
+
+    def anything_executed(self) -> bool:
+        outcomes = Counter(check.outcome for device in self.devices.values() for check in device.checks.values())
+        return any(outcomes[outcome] for outcome in ("pass", *WENT_WRONG))
+
+    def _earlier_record(self, backend: BackendRecord, check: Check) -> CheckRecord | None:
+        return self._earlier[backend.device].checks.get(check.id) if backend.device in self._earlier else None
+
+    def _count(self, record: CheckRecord) -> CheckRecord:
+        record.baseline = None
+        if record.device in self._sections:
+            accepted = self._updating and record.outcome not in ("error", "notrun")
+            record.baseline = "expected" if accepted else standing(self.expectation(record), record.outcome)
+        self.devices[record.device].add(record)
+        return record
+
+
+def fails_the_run(record: CheckRecord) -> bool:
+    return differs(record.baseline or "new", record.outcome)

@@ -1,0 +1,48 @@
+"""Running checks in pytest's own process, for a debugger. Nothing is supervised."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+import pytest
+
+from torchvet.contract.loading import apply_environment, find_adapter
+from torchvet.contract.registry import Spec
+from torchvet.errors import BackendUnavailable
+from torchvet.hosting.guest import identify, open_and_describe
+from torchvet.hosting.host import DEFAULT_ENVIRONMENT, backend_record
+from torchvet.plugin.messages import Verdict
+from torchvet.supervisor.limits import Limits
+
+if TYPE_CHECKING:
+    from torchvet.plugin.execution import Executor
+
+
+class LocalRunner:
+    def __init__(self, config: pytest.Config, spec: Spec, limits: Limits) -> None:
+        self.spec = spec
+        self._executor: Executor | None = None
+        self._poisoned = False
+        for name, value in DEFAULT_ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
+        adapter = find_adapter(spec)
+        apply_environment(adapter)
+        facts = identify(adapter, spec)
+        try:
+            backend = open_and_describe(adapter, spec, facts.update)
+        except BackendUnavailable as error:
+            self.record = backend_record(facts, unavailable=str(error))
+            return
+        self.record = backend_record(facts)
+
+        from torchvet.plugin import execution  # imports torch, which had to wait for the environment
+
+        self._executor = execution.Executor(config, backend, spec, limits)
+
+    def run(self, item: pytest.Item, seed: int) -> Verdict:
+        if self._executor is None or self._poisoned:
+            return Verdict("notrun", "the device stopped working, and without isolation it cannot be restarted")
+        verdict = self._executor.run(item, seed)
+        self._poisoned = verdict.poisoned
+        return verdict

@@ -1,0 +1,31 @@
+"""What a worker tells its parent about checks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torchvet.results.vocabulary import Level, Outcome
+
+
+@dataclass(slots=True)
+class Check:
+    # "area::test_name[case]". It names no file, so that checks can move between files.
+    id: str
+    # The same on every machine: "conformance/area/test_file.py::test_name[case]".
+    nodeid: str
+    line: int
+    area: str
+    level: Level
+    promise: str
+    markers: list[str]
+
+
+@dataclass
+class Verdict:
+    outcome: Outcome
+    message: str = ""
+    duration: float = 0.0
+    measured: dict[str, Any] = field(default_factory=dict)
+    # The device no longer computes, so later checks need a fresh worker.
+    poisoned: bool = False

@@ -1,0 +1,230 @@
+"""The parent's half of a run: it stands in for the workers' checks, and keeps the books."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from torchvet.contract.registry import Spec
+from torchvet.errors import TorchvetError
+from torchvet.hosting.discovery import expand
+from torchvet.plugin import relay
+from torchvet.plugin.collection import ExtraNodes, describe, register_markers, suite_modules
+from torchvet.plugin.ledger import Ledger
+from torchvet.plugin.local import LocalRunner
+from torchvet.plugin.messages import Check, Verdict
+from torchvet.plugin.nodes import RemoteCheck, remote_files
+from torchvet.plugin.runner import SupervisedRunner, check_seed
+from torchvet.plugin.settings import Settings
+from torchvet.plugin.targets import SUITE
+from torchvet.results.writing import require_writable
+
+if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter
+
+Runner = SupervisedRunner | LocalRunner
+
+
+class ConformanceRun:
+    def __init__(self, config: pytest.Config) -> None:
+        option = config.option
+        self._config = config
+        self._settings = Settings.of(config)
+        self._ledger = Ledger(
+            self._settings.out, option.vet_resume, self._settings.baseline, option.vet_update_baseline
+        )
+        if junit := getattr(option, "xmlpath", None):
+            require_writable(Path(junit).expanduser())
+        self._runners: list[Runner] = []
+        self._checks: dict[pytest.Item, tuple[Runner, Check]] = {}
+        # Why the rest of a backend's checks were not run.
+        self._gave_up: dict[str, str] = {}
+        self._finished = False
+        register_markers(config)
+        config.add_cleanup(self._kill_workers)
+
+    # Collection
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> bool:
+        settings = self._settings
+        try:
+            specs = expand(settings.backends, settings.limits, self._say)
+            (self._collect_supervised if settings.isolated else self._collect_here)(session, specs)
+        except TorchvetError as error:
+            raise pytest.UsageError(str(error)) from None
+        return True
+
+    def _collect_supervised(self, session: pytest.Session, specs: list[Spec]) -> None:
+        settings = self._settings
+        echo = (lambda text: print(text, end="", file=sys.stderr)) if settings.shows_output else None
+        runners = []
+        for spec in specs:
+            runner = SupervisedRunner(
+                spec, settings.limits, settings.targets, self._config.rootpath, settings.seed, echo
+            )
+            if len(specs) > 1:
+                runner.kill()  # only one worker at a time may hold a device
+            if self._admit(runner):
+                runners.append(runner)
+        self._config.pluginmanager.register(ExtraNodes(remote_files(session, runners)))
+        session.perform_collect([])
+
+    def _collect_here(self, session: pytest.Session, specs: list[Spec]) -> None:
+        if len(specs) > 1:
+            raise TorchvetError("without isolation only one backend can be checked: a process holds only one")
+        runner = LocalRunner(self._config, specs[0], self._settings.limits)
+        self._admit(runner)
+        targets = self._settings.targets
+        self._config.option.importmode = "importlib"
+        if runner.record.available and targets.uses_suite:
+            self._config.pluginmanager.register(ExtraNodes(suite_modules(session)))
+        session.perform_collect(targets.own_paths if runner.record.available else [])
+
+    def _admit(self, runner: Runner) -> bool:
+        """Returns False for a device that was named twice, as by `xla` and `xla:0`."""
+        record = runner.record
+        for other in self._runners:
+            if other.record.adapter == record.adapter and other.spec.source != runner.spec.source:
+                raise TorchvetError(f"{other.spec} and {runner.spec} are both named {record.adapter!r}")
+        if record.device in self._ledger.devices:
+            return False
+        self._runners.append(runner)
+        self._ledger.admit(record)
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        for item in items:
+            remote = isinstance(item, RemoteCheck) and (item.runner, item.check)
+            self._checks[item] = remote or (self._runners[0], describe(item))
+        if items and not any(self._problems(runner) for runner in self._runners):
+            self._settings.targets.require_matches([(self._checks[item][1], item.nodeid) for item in items])
+        wanted = {item: self._settings.selects(self._checks[item][1], item.nodeid) for item in items}
+        if unwanted := [item for item in items if not wanted[item]]:
+            self._config.hook.pytest_deselected(items=unwanted)
+            items[:] = [item for item in items if wanted[item]]
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        from torchvet.report.wording import introduce
+
+        return [introduce(runner.record) for runner in self._runners if runner.record.available]
+
+    # Running
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        try:
+            if not self._config.option.collectonly:
+                self._run_checks(session)
+            for name, backend, message in self._objections():
+                session.testscollected += 1
+                self._config.hook.pytest_runtest_logstart(nodeid=SUITE, location=(SUITE, 0, name))
+                relay.relay_objection(self._config, name, backend, message)
+        except TorchvetError as error:
+            raise pytest.UsageError(str(error)) from None
+        self._finished = True
+        if session.shouldfail:
+            raise session.Failed(session.shouldfail)
+        if session.shouldstop:
+            raise session.Interrupted(session.shouldstop)
+        return True
+
+    def _run_checks(self, session: pytest.Session) -> None:
+        # Other plugins may reorder checks, but those of one backend stay together.
+        items = sorted(session.items, key=lambda item: self._runners.index(self._checks[item][0]))
+        plan = [(item, *self._checks[item]) for item in items]
+        self._ledger.open(self._settings.recorded(), [(runner.record, check) for _, runner, check in plan])
+        if (writer := self._ledger.writer) and writer.moved_to:
+            self._say(f"The earlier {writer.path} is kept as {writer.moved_to.name}.")
+        for position, (item, runner, check) in enumerate(plan):
+            if session.shouldfail or session.shouldstop:
+                if not self._ledger.recall(runner.record, check):
+                    self._ledger.enter(runner.record, check, Verdict("notrun", "the run was stopped early"), 0)
+                continue
+            self._run_check(item, runner, check)
+            is_last = position + 1 == len(plan) or plan[position + 1][1] is not runner
+            if is_last and isinstance(runner, SupervisedRunner):
+                runner.close()
+
+    def _run_check(self, item: pytest.Item, runner: Runner, check: Check) -> None:
+        location = (check.nodeid.partition("::")[0], check.line, item.name)
+        self._config.hook.pytest_runtest_logstart(nodeid=item.nodeid, location=location)
+        record = self._ledger.recall(runner.record, check)
+        if record is None:
+            seed = check_seed(check, self._settings.seed)
+            verdict = runner.run(check) if isinstance(runner, SupervisedRunner) else runner.run(item, seed)
+            record = self._ledger.enter(runner.record, check, verdict, seed)
+            if record.outcome == "notrun":
+                self._gave_up[record.backend] = record.message
+        relay.relay_check(item, check, record, self._ledger.expectation(record), self._settings.rerun(runner.spec))
+
+    def _objections(self) -> Iterator[tuple[str, str, str]]:
+        """Each reason, beside the checks' own outcomes, for which the run must not succeed."""
+        from torchvet.report.wording import tier_sentence, unavailability
+
+        for runner in self._runners:
+            record, problems = runner.record, self._problems(runner)
+            if not record.available:
+                yield "backend_is_available", record.backend, unavailability(record)
+            if problems:
+                yield "checks_are_collected", record.backend, "\n\n".join(problems)
+            if record.backend in self._gave_up:
+                yield (
+                    "all_checks_are_run",
+                    record.backend,
+                    f"checks were left out: {self._gave_up[record.backend]}",
+                )
+            if self._config.option.collectonly:
+                continue
+            whole_suite = self._settings.targets.uses_suite and not problems
+            existing = {check.id for owner, check in self._checks.values() if owner is runner} if whole_suite else None
+            if missing := self._ledger.settle_baseline(record, existing):
+                message = "\n  ".join(["missing: the baseline lists checks that do not exist", *missing])
+                yield "baseline_checks_exist", record.backend, message
+        if not self._config.option.collectonly:
+            for record, tier in self._ledger.unearned(self._settings.required_tiers):
+                yield f"tier_{tier.name.replace('-', '_')}_is_earned", record.backend, tier_sentence(tier)
+
+    def _problems(self, runner: Runner) -> list[str]:
+        return runner.problems if isinstance(runner, SupervisedRunner) else []
+
+    # Reporting
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        return relay.progress_status(report)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._kill_workers()
+        if session.exitstatus == 0 and not (self._config.option.collectonly or self._ledger.anything_executed()):
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+        if self._ledger.writer:
+            self._ledger.writer.close(int(session.exitstatus) if self._finished else None)
+
+    def pytest_terminal_summary(self, terminalreporter: TerminalReporter, exitstatus: int) -> None:
+        if self._config.option.collectonly or exitstatus == pytest.ExitCode.USAGE_ERROR:
+            return
+        from torchvet.report.terminal import summary
+
+        terminalreporter.section("torchvet")
+        terminalreporter.write(summary(self._ledger.devices.values(), colour=terminalreporter.hasmarkup))
+        if not self._ledger.anything_executed():
+            terminalreporter.line("No check was executed, so nothing is known.", red=True)
+        if self._ledger.writer:
+            terminalreporter.line(f"Results: {self._ledger.writer.path}")
+
+    def _say(self, line: str) -> None:
+        if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
+            terminal.write_line(line)
+            terminal.flush()
+
+    def _kill_workers(self) -> None:
+        for runner in self._runners:
+            if isinstance(runner, SupervisedRunner):
+                runner.kill()

@@ -1,0 +1,105 @@
+"""Passing results on to pytest's own hooks, so that its terminal, cache and JUnit XML show them."""
+
+from __future__ import annotations
+
+import shlex
+import subprocess
+import sys
+import textwrap
+import time
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import pytest
+
+from torchvet.plugin.ledger import fails_the_run
+from torchvet.plugin.messages import Check
+from torchvet.plugin.targets import SUITE
+from torchvet.results.baseline import Expectation
+from torchvet.results.records import CheckRecord
+from torchvet.results.text import printable
+from torchvet.results.vocabulary import WENT_WRONG
+
+_LETTERS = {"crash": "C", "timeout": "T", "error": "E", "unsupported": "u", "notrun": "n"}
+
+
+def command_line(arguments: Sequence[str]) -> str:
+    return subprocess.list2cmdline(arguments) if sys.platform == "win32" else shlex.join(arguments)
+
+
+def relay_check(
+    item: pytest.Item, check: Check, record: CheckRecord, expected: Expectation | None, rerun: Sequence[str]
+) -> None:
+    path = check.nodeid.partition("::")[0]
+    fields: dict[str, Any] = {"outcome": "passed", "longrepr": None}
+    if fails_the_run(record) and record.outcome != "notrun":
+        fields = {"outcome": "failed", "longrepr": _account(record, expected, [*rerun, check.id])}
+    elif record.outcome != "pass":
+        reason = f"{record.outcome}: {record.message.partition(chr(10))[0]}"
+        fields = {"outcome": "skipped", "longrepr": (path, check.line + 1, reason)}
+        if record.outcome in WENT_WRONG:
+            fields["wasxfail"] = f"in the baseline: {printable(expected.reason) if expected else reason}"
+    properties = [("backend", record.backend), ("check", record.id), ("outcome", record.outcome)]
+    location = (path, check.line, item.name)
+    _log(
+        item.config,
+        item.nodeid,
+        location,
+        properties,
+        duration=record.duration,
+        vet_outcome=record.outcome,
+        **fields,
+    )
+
+
+def relay_objection(config: pytest.Config, name: str, backend: str, message: str) -> None:
+    """A failure of the run that is no one check's. As a failed test, it reaches JUnit XML and the exit status."""
+    title = f"{name}[{backend}]"
+    location = (SUITE, 0, title)
+    _log(
+        config,
+        f"{SUITE}::{title}",
+        location,
+        [("backend", backend)],
+        outcome="failed",
+        longrepr=printable(message),
+    )
+
+
+def progress_status(report: pytest.TestReport) -> tuple[str, str, str] | None:
+    """The category, letter and word for outcomes that pytest has no name for."""
+    outcome = getattr(report, "vet_outcome", None)
+    if outcome not in _LETTERS or hasattr(report, "wasxfail"):
+        return None
+    return "failed" if report.failed else outcome, _LETTERS[outcome], outcome.upper()
+
+
+def _account(record: CheckRecord, expected: Expectation | None, rerun: Sequence[str]) -> str:
+    summary, _, details = record.message.partition("\n")
+    lines = [f"{record.outcome}: {summary}" if summary else record.outcome, ""]
+    if record.promise:
+        lines.append(f"Promised: {record.promise}")
+    if expected:
+        reason = f" ({printable(expected.reason)})" if expected.reason else ""
+        lines.append(f"Baseline: {record.baseline}; it expects {' or '.join(expected.outcomes)}{reason}")
+    if details.strip():
+        lines += ["Happened:", textwrap.indent(details.strip("\n"), "  ")]
+    return "\n".join([*lines, f"Rerun:    {printable(command_line(rerun))}"])
+
+
+def _log(
+    config: pytest.Config,
+    nodeid: str,
+    location: tuple[str, int, str],
+    properties: Sequence[tuple[str, object]],
+    **call: Any,
+) -> None:
+    def report(when: Literal["setup", "call", "teardown"], **fields: Any) -> None:
+        made = pytest.TestReport(nodeid, location, {}, when=when, start=now, stop=now, **fields)
+        config.hook.pytest_runtest_logreport(report=made)
+
+    now = time.time()
+    report("setup", outcome="passed", longrepr=None)
+    report("call", **call)
+    report("teardown", outcome="passed", longrepr=None, user_properties=properties)
+    config.hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)

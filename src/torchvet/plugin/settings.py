@@ -1,0 +1,83 @@
+"""A run's options, checked and in one place."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from torchvet.contract.registry import Spec
+from torchvet.plugin.messages import Check
+from torchvet.plugin.targets import Targets
+from torchvet.results.text import anonymous
+from torchvet.results.vocabulary import LEVELS, Level
+from torchvet.supervisor.limits import Limits
+
+# Options that change a check's outcome, and so belong in the command that reruns it.
+_RERUN_OPTIONS = ("timeout", "startup_timeout", "max_memory", "seed")
+
+
+@dataclass(frozen=True)
+class Settings:
+    backends: list[str]
+    arguments: list[str]
+    targets: Targets
+    areas: list[str]
+    level: Level
+    limits: Limits
+    seed: int
+    isolated: bool
+    shows_output: bool
+    out: Path | None
+    baseline: Path | None
+    required_tiers: list[str]
+    option: Any
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> Settings:
+        option = config.option
+        # Without arguments pytest falls back on `testpaths`, which are the user's tests and not checks.
+        arguments = list(config.args) if config.args_source == pytest.Config.ArgsSource.ARGS else []
+        debugging = getattr(option, "usepdb", False) or getattr(option, "trace", False)
+        return cls(
+            backends=option.vet_backend,
+            arguments=arguments,
+            targets=Targets(arguments),
+            areas=option.vet_area or [],
+            level=option.vet_level,
+            limits=Limits.of(option.vet_timeout, option.vet_startup_timeout, option.vet_max_memory),
+            seed=option.vet_seed,
+            isolated=not (option.vet_no_isolation or debugging),
+            shows_output=getattr(option, "capture", "no") == "no",
+            out=Path(option.vet_out) if option.vet_out else None,
+            baseline=Path(option.vet_baseline) if option.vet_baseline else None,
+            required_tiers=option.vet_require_tier or [],
+            option=option,
+        )
+
+    def selects(self, check: Check, nodeid: str) -> bool:
+        deep_enough = LEVELS.index(check.level) <= LEVELS.index(self.level) or self.targets.names(check, nodeid)
+        return deep_enough and self.targets.selects(check, nodeid) and (not self.areas or check.area in self.areas)
+
+    def rerun(self, spec: Spec) -> list[str]:
+        """The command that reruns a check, but for the check's id."""
+        command = ["torchvet", "check", "--backend", str(spec)]
+        for name in _RERUN_OPTIONS:
+            if value := getattr(self.option, f"vet_{name}"):
+                command += [f"--{name.replace('_', '-')}", str(value).removesuffix(".0")]
+        return command
+
+    def recorded(self) -> dict[str, Any]:
+        """The `options` of the `run` record, from which `torchvet check --resume` repeats the selection."""
+        return {
+            "backends": [anonymous(backend) for backend in self.backends],
+            "checks": [anonymous(argument) for argument in self.arguments],
+            "areas": self.areas,
+            "level": self.level,
+            "keyword": self.option.keyword,
+            "markers": self.option.markexpr,
+            "isolated": self.isolated,
+            **{name: getattr(self.option, f"vet_{name}") for name in _RERUN_OPTIONS},
+        }

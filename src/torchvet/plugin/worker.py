@@ -1,0 +1,78 @@
+"""The worker's half of a run: a pytest session that collects, then runs what the parent asks for."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from dataclasses import astuple
+
+import pytest
+
+from torchvet.bundled import PYTEST_INI
+from torchvet.contract.backend import Backend
+from torchvet.contract.registry import Spec
+from torchvet.plugin.collection import ExtraNodes, describe, register_markers, suite_modules
+from torchvet.plugin.execution import Executor
+from torchvet.supervisor.limits import Limits
+from torchvet.supervisor.link import Link, Message
+
+# The parent does all capturing, reporting and watching.
+_UNWANTED_PLUGINS = (
+    "cacheprovider",
+    "faulthandler",
+    "logging",
+    "threadexception",
+    "unraisableexception",
+    "warnings",
+)
+
+
+def serve(link: Link, backend: Backend, request: Message) -> None:
+    os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(link.scratch / "hypothesis")
+    arguments = [
+        *("-c", str(PYTEST_INI)),
+        *(f"-pno:{name}" for name in _UNWANTED_PLUGINS),
+        *("-qq", "-s", "--tb=line", "--no-summary", "--import-mode=importlib"),
+        f"--basetemp={link.scratch / 'tmp'}",
+        f"--rootdir={request['root']}",
+        f"--confcutdir={request['root']}" if request["own_paths"] else "--noconftest",
+        *request["own_paths"],
+    ]
+    pytest.main(arguments, plugins=[Worker(link, backend, request)])
+
+
+class Worker:
+    def __init__(self, link: Link, backend: Backend, request: Message) -> None:
+        self._link = link
+        self._backend = backend
+        self._request = request
+        self._errors: list[str] = []
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        register_markers(config)
+        spec, limits = Spec(**self._request["spec"]), Limits(**self._request["limits"])
+        self._executor = Executor(config, self._backend, spec, limits)
+
+    def pytest_collection(self, session: pytest.Session) -> bool:
+        if self._request["uses_suite"]:
+            session.config.pluginmanager.register(ExtraNodes(suite_modules(session)))
+        session.perform_collect(self._request["own_paths"])
+        return True
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._link.tick()
+        if report.failed:
+            self._errors.append(f"{report.nodeid} could not be collected:\n{report.longreprtext}")
+
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        checks = [describe(item) for item in session.items]
+        counts = Counter(check.id for check in checks)
+        self._errors += [f"two checks have the id {name}" for name, count in counts.items() if count > 1]
+        self._link.send({"checks": [astuple(check) for check in checks], "errors": self._errors})
+        items = {check.id: item for check, item in zip(checks, session.items, strict=True)}
+        while (order := self._link.receive()) is not None:
+            if "run" in order:
+                self._link.send(vars(self._executor.run(items[order["run"]], order["seed"])))
+            else:
+                self._link.send({"sound": self._executor.is_sound()})
+        return True

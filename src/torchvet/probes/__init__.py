@@ -1,0 +1,1 @@
+"""What checks share: the CPU oracle, leak trends, fresh processes, models and datasets."""

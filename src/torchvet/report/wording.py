@@ -1,0 +1,49 @@
+"""Sentences that the terminal and the reports share."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from torchvet.results.records import BackendRecord, BenchRecord
+from torchvet.results.tiers import TierResult
+from torchvet.results.vocabulary import OUTCOMES, Outcome
+
+_MOST_BLOCKERS = 5
+
+
+def versions(backend: BackendRecord) -> str:
+    return ", ".join(f"{name} {version}" for name, version in backend.versions.items())
+
+
+def title(backend: BackendRecord) -> str:
+    return f"{backend.backend} (simulated)" if backend.simulated else backend.backend
+
+
+def introduce(backend: BackendRecord) -> str:
+    return f"{title(backend)}: {backend.device_name}; {versions(backend)}"
+
+
+def unavailability(backend: BackendRecord) -> str:
+    advice = f"\nTo get it: {backend.install}" if backend.install else ""
+    return f"{backend.backend} is unavailable: {backend.reason}{advice}"
+
+
+def tally(counts: Counter[Outcome]) -> str:
+    return ", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES if counts[outcome])
+
+
+def tier_sentence(tier: TierResult) -> str:
+    """The tier's status, and on further lines the checks that block it."""
+    ran = [f"{outcome}: {name}" for name, outcome in tier.blockers.items() if outcome != "notrun"]
+    lines = ran[:_MOST_BLOCKERS]
+    if len(ran) > _MOST_BLOCKERS:
+        lines.append(f"and {len(ran) - _MOST_BLOCKERS} more")
+    unrun = len(tier.blockers) - len(ran)
+    headline = f"{tier.name}: {tier.status}" + (f" ({unrun} of its checks did not run)" if unrun else "")
+    return "\n  ".join([headline, *lines])
+
+
+def speed(bench: BenchRecord) -> str:
+    if bench.speedup is None:
+        return f"{bench.verdict}: {bench.message.partition(chr(10))[0]}"
+    return f"{bench.verdict}: {bench.speedup:.2g}x ({bench.speedup_low:.2g} to {bench.speedup_high:.2g})"

@@ -1,0 +1,28 @@
+"""Anonymous ids, by which records from many runs are matched."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import platform
+from functools import cache
+from pathlib import Path
+
+from torchvet.results.records import BackendRecord
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+@cache
+def machine_id() -> str:
+    installation = Path("/etc/machine-id")
+    salt = installation.read_text() if os.access(installation, os.R_OK) else ""
+    return _digest(salt, platform.node(), platform.system(), platform.machine())
+
+
+def device_id(backend: BackendRecord) -> str:
+    """Equal only for the same device of the same machine, under the same torch, vendor package and driver."""
+    return _digest(machine_id(), backend.adapter, backend.device_index, backend.device_name, backend.versions)

@@ -1,0 +1,100 @@
+"""The lines of a results file. docs/formats.md describes them."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from torchvet.results.vocabulary import Outcome, Standing
+
+FORMAT = 1
+
+
+class _Record(BaseModel):
+    # Fields that a later release adds are kept. Validators are built on first use, to start faster.
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+    type: str
+    # Filled in by the writer.
+    run: str = ""
+    machine: str = ""
+    device: str | None = None
+
+
+class RunRecord(_Record):
+    type: Literal["run"] = "run"
+    format: int
+    command: str
+    started: str
+    versions: dict[str, str]
+    os: str
+    options: dict[str, Any]
+    resumes: str | None = None
+
+
+class BackendRecord(_Record):
+    type: Literal["backend"] = "backend"
+    backend: str
+    available: bool
+    reason: str = ""
+    install: str = ""
+    simulated: bool = False
+    device_index: int | None = None
+    device_name: str | None = None
+    device_names: list[str] = []
+    device_type: str | None = None
+    device_kind: str | None = None
+    total_memory: int | None = None
+    versions: dict[str, str] = {}
+    capabilities: list[str] = []
+    float32_precision: dict[str, str] | None = None
+    # The number of checks selected in each area, by which a run that was cut short shows its gaps.
+    planned: dict[str, int] = {}
+
+    @property
+    def adapter(self) -> str:
+        return self.backend.partition(":")[0]
+
+
+class CheckRecord(_Record):
+    type: Literal["check"] = "check"
+    backend: str
+    id: str
+    area: str
+    outcome: Outcome
+    message: str = ""
+    promise: str = ""
+    duration: float = 0.0
+    seed: int = 0
+    attempt: int = 1
+    # Figures that the check measured, such as bytes per step.
+    measured: dict[str, Any] = {}
+    baseline: Standing | None = None
+
+
+class BenchRecord(_Record):
+    type: Literal["bench"] = "bench"
+    backend: str
+    workload: str
+    size: int
+    mode: str
+    precision: str
+    verdict: Literal["faster", "slower", "inconclusive", "wrong", "failed"]
+    message: str = ""
+    # Seconds a step, one figure for each round.
+    cpu_times: list[float] = []
+    device_times: list[float] = []
+    cpu_threads: int | None = None
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+
+
+class EndRecord(_Record):
+    type: Literal["end"] = "end"
+    exit_status: int
+    duration: float
+
+
+Record = Annotated[RunRecord | BackendRecord | CheckRecord | BenchRecord | EndRecord, Field(discriminator="type")]

@@ -1,0 +1,59 @@
+"""Tiers: what a backend can be trusted with. Each is a list of checks that must all pass."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from torchvet.results.records import CheckRecord
+from torchvet.results.vocabulary import TIERS, Outcome
+
+# These say nothing about the backend.
+_SILENT: tuple[Outcome, ...] = ("skip", "error", "notrun")
+
+
+@dataclass(frozen=True)
+class TierResult:
+    name: str
+    # The tier's checks that did not pass.
+    blockers: dict[str, Outcome]
+
+    @property
+    def earned(self) -> bool:
+        return not self.blockers
+
+    @property
+    def status(self) -> Literal["earned", "not earned", "not established"]:
+        if self.earned:
+            return "earned"
+        return "not established" if all(outcome in _SILENT for outcome in self.blockers.values()) else "not earned"
+
+
+@cache
+def _definitions() -> dict[str, Any]:
+    definitions: dict[str, Any] = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
+    return definitions
+
+
+def version() -> int:
+    return int(_definitions()["version"])
+
+
+def members(tier: str) -> list[str]:
+    definition = _definitions()["tiers"][tier]
+    return [*(members(definition["builds_on"]) if "builds_on" in definition else ()), *definition["checks"]]
+
+
+def assess(checks: Mapping[str, CheckRecord]) -> dict[str, TierResult]:
+    """From outcomes alone: a failure that a baseline expects still blocks."""
+    results = {}
+    for tier in TIERS:
+        outcomes: dict[str, Outcome] = {
+            name: checks[name].outcome if name in checks else "notrun" for name in members(tier)
+        }
+        results[tier] = TierResult(tier, {name: outcome for name, outcome in outcomes.items() if outcome != "pass"})
+    return results

@@ -1,0 +1,41 @@
+"""The fixed words of torchvet. Imports nothing heavy, since option parsing needs them."""
+
+from typing import Literal, get_args
+
+Outcome = Literal["pass", "fail", "unsupported", "crash", "timeout", "skip", "error", "notrun"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+# The outcomes that make a run fail.
+WENT_WRONG: frozenset[Outcome] = frozenset({"fail", "crash", "timeout", "error"})
+# How an outcome compares with a baseline.
+Standing = Literal["expected", "regressed", "improved", "new"]
+
+Level = Literal["quick", "standard", "full"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+
+AREAS = (
+    "device",
+    "tensors",
+    "autocast",
+    "streams",
+    "memory",
+    "leaks",
+    "dataloader",
+    "freezes",
+    "training",
+    "rng",
+    "serialization",
+    "fallback",
+    "multidevice",
+    "distributed",
+    "compile",
+    "operators",
+    "frameworks",
+)
+# The area of a user's own check that carries no area marker.
+OTHER_AREA = "other"
+
+TIERS = ("inference", "training", "mixed-precision", "multi-device")
+
+
+def area_order(area: str) -> tuple[int, str]:
+    return (AREAS.index(area) if area in AREAS else len(AREAS), area)

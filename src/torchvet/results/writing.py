@@ -1,0 +1,110 @@
+"""Writing a results file record by record, without ever losing an earlier one."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import platform
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import torchvet
+from torchvet.errors import TorchvetError
+from torchvet.results.identity import machine_id
+from torchvet.results.reading import read_results
+from torchvet.results.records import FORMAT, EndRecord, Record, RunRecord
+from torchvet.results.text import read_text
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TorchvetError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def require_writable(path: Path) -> None:
+    """Raise now, rather than after the work, if `path` cannot be written. Leaves the file as it is."""
+    with explained(path):
+        if blocker := next((folder for folder in path.parents if folder.is_file()), None):
+            raise TorchvetError(f"cannot write {path}: {blocker} is a file, not a folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        existed = os.path.lexists(path)
+        path.open("ab").close()
+        if not existed:
+            path.unlink()
+
+
+def require_results_path(path: Path) -> None:
+    """As `require_writable`, and refuse to put results in the place of a file of another kind."""
+    require_writable(path)
+    if _has_content(path) and not read_text(path, "file").lstrip().startswith(('{"type":"run"', '{"type": "run"')):
+        raise TorchvetError(f"{path} exists and is not a torchvet results file; choose another name")
+
+
+def replace_file(path: Path, text: str) -> None:
+    """Write so that an interruption leaves either the old content or the new."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    with explained(path):
+        draft.write_text(text, encoding="utf-8", newline="\n")
+        draft.replace(path)
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+class ResultsWriter:
+    """Starts a run in `path`: after the run that it `resumes`, or else in a new file."""
+
+    def __init__(self, path: Path, command: str, options: dict[str, Any], resumes: str | None = None) -> None:
+        self.path = path
+        # Where the file that was there before has gone.
+        self.moved_to: Path | None = None
+        self._run = uuid.uuid4().hex[:12]
+        self._began = time.monotonic()
+        with explained(path):
+            if resumes:
+                _make_appendable(path)
+            elif _has_content(path):
+                names = (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
+                self.moved_to = path.rename(next(name for name in names if not name.exists()))
+            self._file = path.open("ab")
+        versions = {"torchvet": torchvet.__version__, "python": platform.python_version()}
+        self.write(
+            RunRecord(
+                format=FORMAT,
+                command=command,
+                started=datetime.now(timezone.utc).isoformat(timespec="microseconds"),
+                versions=versions,
+                os=f"{platform.system()} {platform.release()} {platform.machine()}",
+                options=options,
+                resumes=resumes,
+            )
+        )
+
+    def write(self, record: Record) -> None:
+        record.run, record.machine = self._run, machine_id()
+        with explained(self.path):
+            self._file.write(record.model_dump_json().encode() + b"\n")
+            self._file.flush()
+
+    def close(self, exit_status: int | None) -> None:
+        """Without a status the run was cut short, and gets no `end` record."""
+        with self._file:
+            if exit_status is not None:
+                self.write(EndRecord(exit_status=exit_status, duration=round(time.monotonic() - self._began, 3)))
+
+
+def _make_appendable(path: Path) -> None:
+    """Drop a half-written last line, and undo what an editor may have done to the encoding."""
+    text = read_text(path, "results file")
+    whole = text.rpartition("\n")[0] if read_results(path).cut_off else text.removesuffix("\n")
+    if (whole + "\n").encode() != path.read_bytes():
+        replace_file(path, whole + "\n")
