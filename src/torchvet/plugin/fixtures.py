@@ -20,6 +20,7 @@ MEASURED = pytest.StashKey[dict[str, Any]]()
 class Fixtures:
     def __init__(self, backend: Backend, spec: Spec, limits: Limits) -> None:
         self._backend = backend
+        self._limits = limits
         self._oracle = Oracle(backend)
         self._fresh_process = FreshProcess(spec.at(backend.index), limits)
 
@@ -76,6 +77,11 @@ class Fixtures:
     def fresh_process(self) -> FreshProcess:
         """Runs a function in a new, supervised process with the same backend."""
         return self._fresh_process
+
+    @pytest.fixture
+    def allowance(self) -> float:
+        """The seconds allowed between two ticks. Time budgets are shares of it, so that `--timeout` scales them."""
+        return self._limits.timeout
 
     @pytest.fixture
     def measured(self, request: pytest.FixtureRequest) -> dict[str, Any]:
