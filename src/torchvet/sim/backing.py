@@ -1,5 +1,6 @@
 """Where a device's bytes really live."""
 
+import ctypes
 import mmap
 import os
 
@@ -28,6 +29,8 @@ class HiddenBacking(HeapBacking):
 
     def __init__(self) -> None:
         self._mappings = [self._map_file() for _ in range(devices.COUNT)]
+        self._trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        self._untrimmed = 0
 
     @staticmethod
     def is_possible() -> bool:
@@ -45,13 +48,20 @@ class HiddenBacking(HeapBacking):
     def new(self, index: int, address: int, nbytes: int) -> torch.UntypedStorage:
         if not nbytes:
             return super().new(index, address, nbytes)
-        return torch.frombuffer(self._mappings[index], dtype=torch.uint8, count=nbytes, offset=address).untyped_storage()
+        return torch.frombuffer(
+            self._mappings[index], dtype=torch.uint8, count=nbytes, offset=address
+        ).untyped_storage()
 
     def adopt(self, index: int, address: int, content: torch.UntypedStorage) -> torch.UntypedStorage:
         storage = self.new(index, address, content.nbytes())
         storage.copy_(content)
+        self._untrimmed += content.nbytes()
         return storage
 
     def after_launch(self) -> None:
         for mapping in self._mappings:
             mapping.madvise(mmap.MADV_DONTNEED)
+        # Results pass through the heap, and glibc would keep the holes that they leave there resident.
+        if self._trim_heap and self._untrimmed > allocator.MIB:
+            self._trim_heap(0)
+            self._untrimmed = 0

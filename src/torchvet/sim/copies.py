@@ -47,8 +47,7 @@ def download(target: torch.Tensor, source: torch.Tensor, non_blocking: bool) -> 
         return
     in_flight = torch.empty_like(target)
     kernels.host_kernel("copy_")(in_flight, work.alias(source))
-    if target.is_conj() or target.is_neg():
-        in_flight = tensors.copy_lazy_signs(target, in_flight)
+    tensors.copy_lazy_signs(target, in_flight)
     # Not the tensor itself: a late write to that would be refused, or noticed, by autograd.
     storage, layout = target.untyped_storage(), Layout.of(target)
 
@@ -76,5 +75,5 @@ def to_copy(source: torch.Tensor, *, non_blocking: bool = False, **options: Any)
     options.pop("pin_memory", None)
     target = torch.empty_like(source, **options)
     if non_blocking and target.is_cpu and profiles.active().full_runtime:
-        pinning.mark(target).untyped_storage().fill_(memory.GARBAGE)
+        memory.fill_with_garbage(pinning.mark(target).untyped_storage())
     return target.copy_(source, non_blocking)

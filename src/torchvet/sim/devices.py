@@ -56,9 +56,7 @@ def is_forked() -> bool:
 
 def refuse_if_forked() -> None:
     if _forked:
-        raise RuntimeError(
-            f"Cannot re-initialize {DEVICE_TYPE} in a forked subprocess. Use the 'spawn' start method."
-        )
+        raise RuntimeError(f"Cannot re-initialize {DEVICE_TYPE} in a forked subprocess. Use the 'spawn' start method.")
 
 
 def _mark_forked() -> None:

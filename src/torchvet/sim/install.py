@@ -22,6 +22,9 @@ def install(profile: profiles.Profile) -> None:
     )
     overrides.override_storage(allocate=memory.new_storage, resize=memory.resize_storage)
     overrides.override_default_index(devices.current_index)
+    overrides.override_new()
+    if "float64" in profile.refused_dtypes:
+        overrides.print_without_float64()
     operators.install()
     dispatch.pass_through(dispatch.AUTOCAST)
     if profile.full_runtime:

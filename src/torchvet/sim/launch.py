@@ -8,6 +8,7 @@ from torchvet.sim import devices, kernels, memory, profiles, rng, timeline
 from torchvet.sim.allocator import allocators
 from torchvet.sim.internals import DEVICE_TYPE, dispatch, tensors
 from torchvet.sim.internals.tensors import Layout
+from torchvet.sim.kernels import fused
 
 _INDEXING = ("index.", "index_put", "_index_put", "_unsafe_index")
 _WIDEST_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
@@ -93,7 +94,7 @@ def run(name: str, *args: Any, **kwargs: Any) -> Any:
         for key, value in arguments.items():
             written = key in signature.written
             arguments[key] = _to_host(launch, value, written, written and key != "self")
-        if (signature.is_random or name == "native_dropout") and arguments.get("generator") is None:
+        if (signature.is_random or name in fused.RANDOM) and arguments.get("generator") is None:
             arguments["generator"] = rng.generator(index)
         positional = [arguments.pop(key) for key in signature.names[: len(args)]]
         try:
@@ -152,8 +153,7 @@ def _wrap_numbers(signature: dispatch.Signature, arguments: dict[str, Any]) -> N
     """torch hands a Python kernel the number in place of a scalar that it had wrapped in a tensor."""
     for key in signature.tensors:
         number = arguments.get(key)
-        if type(number) in _WIDEST_DTYPES:
-            assert number is not None
+        if isinstance(number, int | float | complex):
             wrapped = torch.tensor(number, dtype=_WIDEST_DTYPES[type(number)], device=tensors.CPU)
             partners = [value for value in arguments.values() if isinstance(value, torch.Tensor)]
             arguments[key] = wrapped.to(torch.result_type(partners[-1], number)) if partners else wrapped

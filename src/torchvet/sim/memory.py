@@ -56,7 +56,7 @@ class Block:
         """The bytes as they will be when all queued work is complete."""
         if self.content is None:
             self.content = backing.new(self.index, self.address, self.nbytes)
-            self.content.fill_(GARBAGE)
+            fill_with_garbage(self.content)
         return self.content
 
     def seen_from(self, queue: timeline.Queue) -> torch.UntypedStorage:
@@ -67,7 +67,7 @@ class Block:
         stale: torch.UntypedStorage = self.latest().clone()
         for write in reversed(hidden):
             if write.region is None:
-                stale.fill_(GARBAGE)
+                fill_with_garbage(stale)
             else:
                 old = garbage(write.region.dtype) if write.old_values is None else write.old_values
                 tensors.host_tensor(stale, write.region).copy_(old)
@@ -87,6 +87,10 @@ class Block:
         if len(pending) >= PENDING_WRITES:
             del pending[1]  # the oldest says the most: it has what was there before them all
         pending.append(PendingWrite(queue, queue.epoch, region, old_values))
+
+
+def fill_with_garbage(storage: Any) -> None:
+    storage.fill_(GARBAGE)
 
 
 def garbage(dtype: torch.dtype) -> torch.Tensor:

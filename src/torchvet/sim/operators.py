@@ -27,15 +27,12 @@ def set_device_kernel(name: str, kernel: Kernel) -> None:
     device_kernels[name] = kernel
 
 
-def _allocate(like: torch.Tensor, device: torch.device | None, pin_memory: bool | None) -> torch.Tensor:
+def _empty(name: str, *args: Any, device: Any = None, pin_memory: bool | None = None, **options: Any) -> Any:
     if pin_memory:
         raise RuntimeError("Only dense CPU tensors can be pinned")
-    return memory.empty(devices.index_of(device), Layout.of(like))
-
-
-def _empty(name: str, *args: Any, device: Any = None, pin_memory: bool | None = None, **options: Any) -> Any:
     # The meta device checks the arguments and works out the strides.
-    return _allocate(dispatch.operator(name)(*args, device=tensors.META, **options), device, pin_memory)
+    blueprint = dispatch.operator(name)(*args, device=tensors.META, **options)
+    return memory.empty(devices.index_of(device), Layout.of(blueprint))
 
 
 def _resize(tensor: torch.Tensor, size: list[int], *, memory_format: Any = None) -> torch.Tensor:
@@ -79,6 +76,7 @@ def install() -> None:
         "set_.source_Storage": _set_storage,
         "set_.source_Storage_storage_offset": _set_region,
         "set_.source_Tensor": _set_tensor,
+        # Looked up at each call, so that replacing them in their module has an effect.
         "copy_": lambda *args, **kwargs: copies.copy(*args, **kwargs),
         "_copy_from": lambda source, target, non_blocking=False: copies.copy(target, source, non_blocking),
         "_to_copy": lambda *args, **kwargs: copies.to_copy(*args, **kwargs),

@@ -137,6 +137,10 @@ def _call_device_kernel(name: str, *args: Any, **kwargs: Any) -> Any:
     return operators.device_kernels[name](*args, **kwargs)
 
 
+def _without_out(forms: list[str]) -> list[str]:
+    return [form for form in forms if dispatch.signature(form).written <= {"self"}]
+
+
 def _forms(names: tuple[str, ...], is_usable: Callable[[str], bool]) -> list[str]:
     found = []
     for name in names:
@@ -146,7 +150,8 @@ def _forms(names: tuple[str, ...], is_usable: Callable[[str], bool]) -> list[str
         if not forms:
             raise ValueError(f"there is no operator aten::{name}")
         usable = [form for form in forms if is_usable(form)]
-        if not usable:
+        # Reaching only the out= form of "linear", say, would plant next to nothing.
+        if not _without_out(usable) and (_without_out(forms) or not usable):
             raise ValueError(f"aten::{name} cannot be reached this way; if torch decomposes it, use wrap_operator")
         found += usable
     return found

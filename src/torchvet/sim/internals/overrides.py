@@ -5,11 +5,10 @@ from functools import wraps
 from typing import Any
 
 import torch
-from torch.utils._device import _device_constructors
+from torch.utils import _device as default_device
 
 from torchvet.sim.internals import DEVICE_TYPE
 from torchvet.sim.internals.dispatch import untraced
-
 
 
 def override_storage(
@@ -52,6 +51,34 @@ def override_storage(
     replace("_set_from_file", read_file)
 
 
+def _default_device() -> str | None:
+    """What `with torch.device(...)` or `torch.set_default_device` was last given."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    defaults = [str(mode.device) for mode in modes if isinstance(mode, default_device.DeviceContext)]
+    return defaults[-1] if defaults else None
+
+
+def override_new() -> None:
+    """`Tensor.new` and `new_tensor` rely on the guard to stay on their tensor's device."""
+
+    def staying(construct: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+        @wraps(construct)
+        @untraced
+        def call(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+            if tensor.device.type != DEVICE_TYPE or kwargs.get("device") is not None:
+                return construct(tensor, *args, **kwargs)
+            if construct.__name__ == "new":
+                args = args or (0,)  # without a size it ignores the device
+                if isinstance(args[0], torch.Tensor | torch.UntypedStorage | torch.TypedStorage):
+                    return construct(tensor, *args, **kwargs)  # an alias, which takes no device
+            return construct(tensor, *args, **{**kwargs, "device": tensor.device})
+
+        return call
+
+    for name in ("new", "new_tensor"):
+        setattr(torch.Tensor, name, staying(getattr(torch.Tensor, name)))
+
+
 def override_default_index(current: Callable[[], int]) -> None:
     """Make a device without an index mean the current one, where torch would ask the guard and get 0."""
 
@@ -59,20 +86,23 @@ def override_default_index(current: Callable[[], int]) -> None:
         is_unindexed = isinstance(value, str | torch.device) and str(value) == DEVICE_TYPE
         return torch.device(DEVICE_TYPE, current()) if is_unindexed else value
 
-    def with_index(function: Callable[..., Any]) -> Callable[..., Any]:
+    def with_index(function: Callable[..., Any], *, follows_default: bool) -> Callable[..., Any]:
         @wraps(function)
         @untraced
         def call(*args: Any, **kwargs: Any) -> Any:
             if not current():
                 return function(*args, **kwargs)
+            if follows_default and _default_device() == DEVICE_TYPE:
+                kwargs.setdefault("device", DEVICE_TYPE)
             return function(*map(indexed, args), **{name: indexed(value) for name, value in kwargs.items()})
 
         return call
 
-    _device_constructors()  # cached now, it names the originals, which `with torch.device(...)` will see
+    # Cached now, this set holds the originals, which are what `with torch.device(...)` will be shown.
+    default_device._device_constructors()
     for owner, names in ((torch, ("tensor", "as_tensor", "asarray")), (torch.Tensor, ("to", "new_tensor"))):
         for name in names:
-            setattr(owner, name, with_index(getattr(owner, name)))
+            setattr(owner, name, with_index(getattr(owner, name), follows_default=owner is torch))
 
 
 def override_record_stream(record: Callable[[torch.Tensor, Any], None]) -> None:
@@ -83,6 +113,13 @@ def override_record_stream(record: Callable[[torch.Tensor, Any], None]) -> None:
         (record if tensor.device.type == DEVICE_TYPE else elsewhere)(tensor, stream)
 
     torch.Tensor.record_stream = record_stream  # type: ignore[method-assign, assignment]
+
+
+def print_without_float64() -> None:
+    """torch works out how to format a tensor in float64, on the tensor's own device."""
+    printing: Any = torch._tensor_str
+    widen = printing.tensor_totype
+    printing.tensor_totype = lambda tensor: widen(tensor.cpu() if tensor.device.type == DEVICE_TYPE else tensor)
 
 
 def on_autocast_exit(callback: Callable[[], None]) -> None:

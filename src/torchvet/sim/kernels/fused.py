@@ -88,6 +88,9 @@ def _zeros(size: list[int], **options: Any) -> Tensor:
     return torch.zeros(size, **options)
 
 
+# These take a generator, though their operators do not.
+RANDOM = ("native_dropout",)
+
 KERNELS: dict[str, Kernel] = {
     "_thnn_fused_lstm_cell": _lstm_cell,
     "_thnn_fused_lstm_cell_backward_impl": _lstm_cell_backward,
