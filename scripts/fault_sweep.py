@@ -6,20 +6,15 @@ aims at are run, and with them a few controls: a fault that breaks most of those
 
 from __future__ import annotations
 
-import os
 import re
-import subprocess
 import sys
-import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
-from pathlib import Path
 
 import click
-from suite import all_checks
+from suite import all_checks, run_checks
 
-from torchvet.results.reading import merge, read_results
 from torchvet.results.records import CheckRecord
 from torchvet.sim import FAULT_VARIABLE, profiles
 from torchvet.sim.faults import Fault, catalogue
@@ -67,16 +62,8 @@ def aimed_at(fault: Fault, checks: Collection[str]) -> list[str]:
 
 
 def run_on_sim(checks: Sequence[str], profile: str, fault: str = "") -> dict[str, CheckRecord]:
-    with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "results.jsonl")
-        options = ["--backend=sim", f"--out={out}", f"--timeout={TIMEOUT}", "--startup-timeout=120"]
-        env = {**os.environ, profiles.VARIABLE: profile, FAULT_VARIABLE: fault}
-        run = subprocess.run(
-            [sys.executable, "-m", "torchvet", "check", *options, *checks], env=env, capture_output=True, text=True
-        )
-        if not out.exists():
-            raise click.ClickException(f"the run for {fault or profile} did not start:\n{run.stdout}{run.stderr}")
-        return merge(read_results(out).runs)[0].checks
+    options = ["--backend=sim", f"--timeout={TIMEOUT}", "--startup-timeout=120"]
+    return run_checks([*options, *checks], {profiles.VARIABLE: profile, FAULT_VARIABLE: fault})
 
 
 def attempt(fault: Fault, aims: list[str], verbose: bool) -> Trial:

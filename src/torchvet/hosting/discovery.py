@@ -22,12 +22,12 @@ class Found:
     record: BackendRecord
 
 
-def discover(limits: Limits, specs: Sequence[Spec] = ()) -> list[Found]:
+def discover(limits: Limits, specs: Sequence[Spec] = (), *, real_only: bool = False) -> list[Found]:
     """The devices of these backends; by default, of all registered ones."""
     specs = specs or [Spec(name) for name in registered()]
     # This pool's threads are daemons, so Ctrl-C does not wait for a backend that hangs.
     with ThreadPool(min(4, os.cpu_count() or 1)) as pool:
-        by_backend = pool.map(lambda spec: _devices(spec, limits), specs, chunksize=1)
+        by_backend = pool.map(lambda spec: _devices(spec, limits, real_only), specs, chunksize=1)
     found = [device for devices in by_backend for device in devices]
     return sorted(found, key=lambda device: (not device.record.available, device.record.adapter != "cpu"))
 
@@ -37,7 +37,7 @@ def expand(names: Sequence[str], limits: Limits, say: Callable[[str], None]) -> 
     specs = [parse_spec(name) for name in names if name.strip().lower() != ALL]
     if len(specs) < len(names):
         say("Looking for devices ...")
-        real = [device for device in discover(limits) if not device.record.simulated]
+        real = [device for device in discover(limits, real_only=True) if not device.record.simulated]
         usable = [device.spec for device in real if device.record.available]
         if others := [device.record.backend for device in real if not device.record.available]:
             say(f"Not available here: {', '.join(others)}. `torchvet devices` says why.")
@@ -47,8 +47,8 @@ def expand(names: Sequence[str], limits: Limits, say: Callable[[str], None]) -> 
     return list(dict.fromkeys(specs))
 
 
-def _devices(spec: Spec, limits: Limits) -> list[Found]:
-    first = _probe(spec, limits)
+def _devices(spec: Spec, limits: Limits, real_only: bool) -> list[Found]:
+    first = _probe(spec, limits, real_only)
     count = len(first.record.device_names)
     if count < 2 or spec.index is not None:
         return [first]
@@ -59,10 +59,10 @@ def _devices(spec: Spec, limits: Limits) -> list[Found]:
     return [first if index == default else _probe(spec.at(index), limits) for index in range(count)]
 
 
-def _probe(spec: Spec, limits: Limits) -> Found:
+def _probe(spec: Spec, limits: Limits, real_only: bool = False) -> Found:
     host = Host(spec, limits)
     try:
-        host.start().kill()
+        host.start(real_only=real_only).kill()
     except BackendUnavailable:
         pass
     except TorchvetError as error:

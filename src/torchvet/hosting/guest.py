@@ -26,6 +26,8 @@ def serve(link: Link, request: Message) -> None:
     try:
         adapter = find_adapter(spec)
         link.send({"facts": identify(adapter, spec)})
+        if adapter.simulated and request.get("real_only"):
+            raise BackendUnavailable("it is simulated")
         if adapter.environment and not request["environment_is_set"]:
             # The adapter's file may have imported torch already, so only a new process can be trusted.
             link.send({"environment": {name: str(value) for name, value in adapter.environment.items()}})

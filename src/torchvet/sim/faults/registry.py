@@ -17,6 +17,8 @@ class Fault:
     summary: str
     # The address of a public bug report of this kind.
     report: str | None
+    # The checks that it should trip: ids, with `*` for any text. Its own area and the `[case]` may be left out.
+    aims: tuple[str, ...]
     profile: str
     plant: Planter
 
@@ -25,7 +27,7 @@ FAULTS: dict[str, Fault] = {}
 
 
 def fault(
-    name: str, *, area: str, report: str | None = None, profile: str = profiles.DEFAULT
+    name: str, *, area: str, aims: tuple[str, ...] = (), report: str | None = None, profile: str = profiles.DEFAULT
 ) -> Callable[[Planter], Planter]:
     """Register a function that plants a fault in the loaded device. Its docstring says what is wrong."""
 
@@ -37,7 +39,9 @@ def fault(
         if profile not in profiles.PROFILES:
             raise ValueError(f"fault {name!r} names an unknown profile, {profile!r}")
         summary = " ".join((plant.__doc__ or "").split())
-        FAULTS[name] = Fault(name=name, area=area, summary=summary, report=report, profile=profile, plant=plant)
+        FAULTS[name] = Fault(
+            name=name, area=area, summary=summary, report=report, aims=aims, profile=profile, plant=plant
+        )
         return plant
 
     return register

@@ -1,0 +1,133 @@
+"""Sessions for torchvet's own tests, and one conformance session for each backend.
+
+TORCHVET_TORCH sets the torch to install, such as "torch==2.4.1", and TORCHVET_TORCH_INDEX where to get it.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nox
+from nox.command import CommandFailed
+
+nox.needs_version = ">=2024.4.15"
+nox.options.sessions = ["lint", "types", "tests"]
+# A session that cannot run must not look like one that passed.
+nox.options.error_on_missing_interpreters = True
+
+ADAPTERS = sorted(path.stem for path in Path(__file__).with_name("backends").glob("*.py"))
+# These come with a torch of the vendor's own, which must never be replaced.
+VENDOR_STACKS = ("npu", "mlu", "musa", "hpu")
+EXTRAS = ("dml", "vulkan", "xla")
+INDEXES = {"xpu": "https://download.pytorch.org/whl/xpu", "rocm": "https://download.pytorch.org/whl/rocm7.1"}
+DIRECTML_PYTHONS = ("3.12", "3.11", "3.10")
+
+
+def install(session: nox.Session, extra: str = "", index: str | None = None) -> None:
+    index = os.environ.get("TORCHVET_TORCH_INDEX", index)
+    torch = os.environ.get("TORCHVET_TORCH")
+    if (torch or index) and extra not in ("dml", "xla"):  # those two fix the version themselves
+        session.install(torch or "torch", *(["--index-url", index] if index else []))
+    session.install("-e", f".[{extra}]" if extra else ".")
+
+
+def install_without_torch(session: nox.Session) -> None:
+    dependencies = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
+    pip = ("python", "-m", "pip", "install", "--quiet")
+    session.run_install(*pip, *(name for name in dependencies if not name.startswith("torch")), external=True)
+    session.run_install(*pip, "--no-deps", "-e", ".", external=True)
+
+
+def directml_python() -> str | None:
+    """None if this interpreter will do; otherwise the newest that torch-directml has wheels for."""
+    if "{}.{}".format(*sys.version_info) in DIRECTML_PYTHONS:
+        return None
+    for version in DIRECTML_PYTHONS:
+        for command in ([f"python{version}"], ["py", f"-{version}"]):
+            if shutil.which(command[0]) and subprocess.run([*command, "-V"], capture_output=True).returncode == 0:
+                return version
+    return DIRECTML_PYTHONS[0]
+
+
+def add_conformance_session(name: str) -> None:
+    def conformance(session: nox.Session) -> None:
+        if name in VENDOR_STACKS:
+            install_without_torch(session)
+        elif name in EXTRAS:
+            try:
+                install(session, name)
+            except CommandFailed:
+                session.warn(f"pip has no {name} package for this system; recording the backend as unavailable")
+                install_without_torch(session)
+        else:
+            install(session, index=INDEXES.get(name))
+        # A backend among the extra arguments, such as dml:1, takes the place of the default device.
+        named = any(argument.partition("=")[0] in ("--backend", "--vet-backend") for argument in session.posargs)
+        defaults = [*([] if named else [f"--vet-backend={name}"]), f"--vet-out=torchvet-results/{name}.jsonl"]
+        session.run("python", "-m", "pytest", *defaults, *session.posargs, external=True)
+
+    conformance.__doc__ = f"Check {name}{' in the active environment' if name in VENDOR_STACKS else ''}."
+    nox.session(
+        name=f"conformance-{name}",
+        python=directml_python() if name == "dml" else None,
+        venv_backend="none" if name in VENDOR_STACKS else None,
+    )(conformance)
+
+
+for backend in (*ADAPTERS, "rocm"):
+    add_conformance_session(backend)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Test torchvet itself."""
+    install(session, "test")
+    session.run("python", "-m", "pytest", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code."""
+    session.install("ruff")
+    session.run("ruff", "check", *session.posargs)
+    session.run("ruff", "format", "--check", *session.posargs)
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Run mypy on the source, as Linux and as Windows would see it."""
+    install(session, "types")
+    for platform in ("linux", "win32"):
+        session.run("mypy", f"--platform={platform}", f"--cache-dir=.mypy_cache/{platform}", *session.posargs)
+
+
+@nox.session
+def faults(session: nox.Session) -> None:
+    """Plant each fault in the simulated device, and list the faults and checks that were missed."""
+    install(session)
+    session.run("python", "scripts/fault_sweep.py", *session.posargs)
+
+
+@nox.session
+def stability(session: nox.Session) -> None:
+    """Look for false alarms: repeated runs on sound devices, half of them on a loaded machine."""
+    install(session)
+    session.run("python", "scripts/stability.py", *session.posargs)
+
+
+@nox.session
+def overhead(session: nox.Session) -> None:
+    """Measure what torchvet itself costs."""
+    install(session)
+    session.run("python", "scripts/overhead.py", *session.posargs)
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Write the pages that are generated from the code."""
+    install(session)
+    session.run("python", "scripts/write_docs.py", *session.posargs)

@@ -1,0 +1,145 @@
+"""Measure what torchvet itself costs, against its goals. Each figure is a median; compared commands take turns."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import click
+import psutil
+
+from torchvet.supervisor import memory
+
+MB = 2**20
+TORCHVET = [sys.executable, "-m", "torchvet"]
+PYTEST = [sys.executable, "-m", "pytest", "-q"]
+IMPORT_TORCH = [sys.executable, "-c", "import torch"]
+EMPTY_CHECKS = """
+import pytest
+
+@pytest.mark.parametrize("number", range({count}))
+def test_nothing(device, number):
+    pass
+"""
+
+
+@dataclass
+class Figure:
+    name: str
+    value: float
+    goal: float
+    unit: str
+
+    def __str__(self) -> str:
+        verdict = "met" if self.value <= self.goal else "MISSED"
+        return f"{self.name:52}{self.value:9.3f} {self.unit:3} goal {self.goal:8.3f}  {verdict}"
+
+
+@dataclass
+class Watched:
+    seconds: float
+    # From the start until the results file holds the first check.
+    first_result: float
+    parent_peak: int
+    tree_peak: int
+
+
+def timed(command: Sequence[str], folder: Path) -> float:
+    began = time.perf_counter()
+    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+def watched(arguments: Sequence[str], folder: Path, whole_tree: bool = False) -> Watched:
+    """Run `pytest --backend cpu`, and follow its results file and its memory from outside."""
+    out = folder / "results.jsonl"
+    out.unlink(missing_ok=True)
+    began = time.time()
+    command = [*PYTEST, "--backend=cpu", f"--vet-out={out}", *arguments]
+    parent = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+    first = 0.0
+    parent_peak = tree_peak = 0
+    while parent.poll() is None:
+        with suppress(psutil.Error):
+            parent_peak = max(parent_peak, parent.memory_info().rss)
+            if whole_tree:
+                tree_peak = max(tree_peak, memory.footprint([parent, *parent.children(recursive=True)]))
+        if not first and out.exists() and b'"type":"check"' in out.read_bytes():
+            first = time.time() - began
+        time.sleep(0.25 if whole_tree else 0.01)
+    if parent.returncode or json.loads(out.read_text().splitlines()[-1])["type"] != "end":
+        raise click.ClickException(f"{' '.join(command)} ended with status {parent.returncode}")
+    return Watched(time.time() - began, first, parent_peak, tree_peak)
+
+
+def in_turn(rounds: int, *measures: Callable[[], float]) -> list[float]:
+    """The median of each measure, after one round that fills the caches."""
+    samples = [[measure() for measure in measures] for _ in range(rounds + 1)][1:]
+    return [median(column) for column in zip(*samples, strict=True)]
+
+
+def harness_figures(folder: Path) -> Iterator[Figure]:
+    one = "tensors::test_arithmetic_is_right"  # the whole suite is still collected
+    bare, first = in_turn(5, lambda: timed(IMPORT_TORCH, folder), lambda: watched([one], folder).first_result)
+    yield Figure(f"first result (import torch: {bare:.2f} s)", first, 2 * bare + 1, "s")
+
+    costs = []
+    for count in (2_000, 20_000):
+        (folder / "test_many.py").write_text(EMPTY_CHECKS.format(count=count))
+        runs = [watched(["test_many.py"], folder) for _ in range(3)]
+        # All that is added by more checks: collecting, running, recording and printing them.
+        costs.append(1000 * (median(run.seconds for run in runs) - _start_and_end(folder)) / count)
+        yield Figure(f"overhead a check, at {count:,} checks", costs[-1], 2, "ms")
+    yield Figure("overhead at 20,000 over that at 2,000", costs[1] / costs[0], 1.25, "x")
+    yield Figure("parent's peak memory, at 20,000 checks", max(run.parent_peak for run in runs) / MB, 150, "MB")
+
+    [help_time] = in_turn(9, lambda: timed([*TORCHVET, "--help"], folder))
+    yield Figure("torchvet --help", help_time, 0.3, "s")
+
+    (folder / "test_unrelated.py").write_text("def test_sum():\n    assert 1 + 1 == 2\n")
+    unrelated = [*PYTEST, "test_unrelated.py"]
+    loaded, blocked = in_turn(
+        21, lambda: timed(unrelated, folder), lambda: timed([*unrelated, "-pno:torchvet"], folder)
+    )
+    yield Figure("an unrelated pytest run is slowed by", 1000 * (loaded - blocked), 50, "ms")
+
+
+def _start_and_end(folder: Path) -> float:
+    (folder / "test_one.py").write_text(EMPTY_CHECKS.format(count=1))
+    return in_turn(3, lambda: watched(["test_one.py"], folder).seconds)[0]
+
+
+def suite_figures(folder: Path) -> Iterator[Figure]:
+    for level, goal in (("quick", 15), ("standard", 75)):
+        [before] = in_turn(3, lambda: timed(IMPORT_TORCH, folder))
+        run = watched([f"--vet-level={level}"], folder, whole_tree=True)
+        [after] = in_turn(3, lambda: timed(IMPORT_TORCH, folder))
+        bare = (before + after) / 2
+        yield Figure(
+            f"{level} on cpu ({run.seconds:.0f} s) over import torch ({bare:.2f} s)", run.seconds / bare, goal, "x"
+        )
+        yield Figure(f"{level} on cpu, peak memory of all processes", run.tree_peak / MB, 2048, "MB")
+
+
+@click.command(help=__doc__)
+@click.option("--only", type=click.Choice(["harness", "suite"]))
+def main(only: str | None) -> None:
+    missed = False
+    with tempfile.TemporaryDirectory() as folder:
+        for name, figures in (("harness", harness_figures), ("suite", suite_figures)):
+            for figure in figures(Path(folder)) if only in (None, name) else ():
+                click.echo(figure)
+                missed |= figure.value > figure.goal
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()
