@@ -74,10 +74,14 @@ MODELS = {
 }
 
 
+def gradients(model: nn.Module) -> dict[str, Tensor | None]:
+    return {f"{name}.grad": parameter.grad for name, parameter in model.named_parameters()}
+
+
 def loss_and_gradients(model: nn.Module, inputs: Tensor, labels: Tensor) -> dict[str, Tensor | None]:
     loss = functional.cross_entropy(model(inputs), labels)
     loss.backward()
-    return {"loss": loss, **{f"{name}.grad": parameter.grad for name, parameter in model.named_parameters()}}
+    return {"loss": loss, **gradients(model)}
 
 
 def training_step(model: nn.Module, optimizer: torch.optim.Optimizer, inputs: Tensor, labels: Tensor) -> Tensor:

@@ -53,22 +53,30 @@ class Oracle:
         depth: int = 1,
         exact: bool = False,
         autocast: torch.dtype | None = None,
+        rounded_to: torch.dtype | None = None,
+        reference: Callable[..., Any] | None = None,
+        synchronize: bool = False,
     ) -> Any:
         """Call `compute` on the device and on the CPU, and return the device's result if it is right.
 
         Tensors and modules among `inputs` are on the CPU, and each side gets copies of its own. With `autocast`
         the device computes under it, is allowed that dtype's error, and the result's dtypes are the caller's to judge.
+        `rounded_to` only allows a dtype's error. The CPU calls `reference` instead, if there is one. `synchronize`
+        waits before reading, so that a device that builds graphs compiles just one; it would hide a race.
         """
+        reference = reference or compute
         placed = _copies(inputs, self._device)
         with torch.autocast(self._device.type, autocast) if autocast else nullcontext():
             actual = compute(*placed)
         for name, tensor in _leaves(actual):
             if tensor is not None and not self._is_on_device(tensor):
                 raise Mismatch(f"{name} is on {tensor.device}, not on {self._device}")
+        if synchronize:
+            self._backend.synchronize()
         seen = _fetch(actual)
         try:
-            native = _fetch(compute(*_copies(inputs, CPU)))
-            wide = native if exact else _fetch(compute(*_copies(inputs, CPU, widen=True)))
+            native = _fetch(reference(*_copies(inputs, CPU)))
+            wide = native if exact else _fetch(reference(*_copies(inputs, CPU, widen=True)))
         except Exception as error:
             raise OwnFault(f"the CPU reference failed: {one_line(error)}") from error
         _require_same_form(seen, native, dtypes=autocast is None)
@@ -76,7 +84,7 @@ class Oracle:
             if exact or not _is_inexact(values):
                 _require_equal(name, values, native[name])
             else:
-                allowed = self._tolerance(autocast or values.dtype, uses, depth)
+                allowed = self._tolerance(rounded_to or autocast or values.dtype, uses, depth)
                 cpu_error = _largest(_widen(native[name]) - _widen(wide[name]))
                 scale = _scale(name, wide, cpu_error)
                 _require_close(name, values, wide[name], allowed, scale, _CPU_ERROR_FACTOR * cpu_error)
@@ -123,6 +131,8 @@ def _copies(value: Any, device: torch.device, *, widen: bool = False) -> Any:
         return tensor.to(device).requires_grad_(value.requires_grad)
     if type(value) in (list, tuple):
         return type(value)(_copies(item, device, widen=widen) for item in value)
+    if type(value) is dict:
+        return {key: _copies(item, device, widen=widen) for key, item in value.items()}
     return value
 
 
@@ -194,7 +204,8 @@ def _scale(name: str, results: Mapping[str, torch.Tensor], noise: float) -> floa
 
 def _typical(values: torch.Tensor) -> float:
     sizes = _widen(values).abs()
-    sizes = sizes[sizes.isfinite()]
+    # Zeros say nothing of the terms: most rows of an embedding's gradient have had none.
+    sizes = sizes[sizes.isfinite() & (sizes > 0)]
     return float(sizes.mean()) if sizes.numel() else 0.0
 
 

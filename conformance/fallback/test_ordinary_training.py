@@ -1,0 +1,44 @@
+"""Whether the operators of ordinary training stay on the device."""
+
+from contextlib import suppress
+from functools import partial
+
+import pytest
+
+from torchvet.checks import requires
+from torchvet.probes.chores import CHORES
+from torchvet.probes.fallbacks import run_chore, seen_by_profiler, survey
+
+
+@requires("fallback_watch")
+@pytest.mark.parametrize("chore", CHORES)
+def test_no_operator_falls_back(fresh_process, measured, chore):
+    """The backend announces no fallback to the CPU in this piece of ordinary training."""
+    operators = measured["operators"] = survey.announced(fresh_process, chore)
+    assert not operators, f"ran on the CPU: {', '.join(operators)}"
+
+
+def test_no_fallback_is_silent(backend, device, fresh_process, measured):
+    """Where the profiler shows ordinary training taking an operator to the CPU, the backend announces a fallback."""
+    if device.type == "cpu":
+        pytest.skip("the device is the CPU")
+    silent, watched = set(), 0
+    for chore in CHORES:
+        # A chore that cannot run at all is another check's failure.
+        with suppress(RuntimeError, AssertionError):
+            seen = seen_by_profiler(partial(run_chore, backend, chore))
+            announced = survey.announced(fresh_process, chore) if seen and backend.fallback_watch() else []
+            silent.update(name for name in seen if not is_covered(name, announced))
+            watched += 1
+    assert watched, "no piece of ordinary training runs"
+    operators = measured["operators"] = sorted(silent)
+    assert not operators, f"ran on the CPU without a word: {', '.join(operators)}"
+
+
+def is_covered(operator, announcements):
+    """An announcement may name another form of the operator, such as `aten::add.out` for `aten::add_`, or none."""
+
+    def stem(name):
+        return name.partition(".")[0].rstrip("_")
+
+    return any("::" not in one or stem(one) == stem(operator) for one in announcements)

@@ -1,0 +1,72 @@
+"""A forward and a backward pass whose every product can be handed to the oracle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchvet.probes.oracle import Oracle
+
+# A module or function, and then its arguments.
+Call = tuple[Any, ...]
+# From a shape, and a function that makes a random device tensor of any shape, to the gradient of an output.
+Upstream = Callable[[tuple[int, ...], Callable[[tuple[int, ...]], Tensor]], Tensor]
+
+
+def leaf(*shape: int) -> Tensor:
+    """A random CPU tensor whose gradient is wanted."""
+    return torch.randn(shape, requires_grad=True)
+
+
+def dense(shape: tuple[int, ...], draw: Callable[[tuple[int, ...]], Tensor]) -> Tensor:
+    return draw(shape)
+
+
+def forward_and_backward(function: Callable[..., Any], *inputs: Any, upstream: Upstream = dense) -> dict[str, Any]:
+    """The outputs, the gradients of inputs and parameters, and the buffers afterwards.
+
+    The outputs' own gradients are random, since ones hide most mistakes: a softmax turns them into zeros.
+    """
+    outputs = _tensors(function(*inputs))
+    generator = torch.Generator().manual_seed(0)
+
+    def gradient_of(output: Tensor) -> Tensor:
+        def draw(shape: tuple[int, ...]) -> Tensor:
+            return torch.randn(shape, generator=generator).to(output.dtype).to(output.device)
+
+        return upstream(tuple(output.shape), draw)
+
+    torch.autograd.backward(outputs, [gradient_of(output) for output in outputs])
+    results: dict[str, Any] = {"outputs": outputs}
+    results |= {f"input {place}.grad": one.grad for place, one in enumerate(inputs) if isinstance(one, Tensor)}
+    if isinstance(function, nn.Module):
+        results |= {f"{name}.grad": parameter.grad for name, parameter in function.named_parameters()}
+        results |= dict(function.named_buffers())
+    return results
+
+
+def compare_passes(oracle: Oracle, variants: Mapping[str, Call], upstream: Upstream = dense, **options: Any) -> Any:
+    """Judge both passes of each variant. The options are those of `Oracle.compare`."""
+
+    def passes(calls: Mapping[str, Call]) -> dict[str, Any]:
+        return {name: forward_and_backward(*call, upstream=upstream) for name, call in calls.items()}
+
+    return oracle.compare(passes, dict(variants), synchronize=True, **options)
+
+
+def randomized(module: nn.Module) -> nn.Module:
+    """Move parameters and running statistics off their initial ones and zeros, which hide a forgotten term."""
+    with torch.no_grad():
+        for tensor in (*module.parameters(), *module.buffers()):
+            if tensor.is_floating_point():
+                tensor.add_(torch.empty_like(tensor).uniform_(-0.3, 0.3))
+    return module
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    if isinstance(value, tuple | list):
+        return [tensor for item in value for tensor in _tensors(item)]
+    return [] if value is None else [value]
