@@ -2,7 +2,7 @@
 
 import torch
 
-from torchvet.sim import autocast, devices, memory, module, operators, profiles, streams, timeline
+from torchvet.sim import autocast, devices, memory, module, operators, profiles, rng, streams, timeline
 from torchvet.sim.backing import HiddenBacking
 from torchvet.sim.internals import DEVICE_TYPE, backend, dispatch, overrides
 
@@ -23,6 +23,7 @@ def install(profile: profiles.Profile) -> None:
     overrides.override_storage(allocate=memory.new_storage, resize=memory.resize_storage)
     overrides.override_default_index(devices.current_index)
     overrides.override_new()
+    overrides.override_generator(rng.Generator.on)
     if "float64" in profile.refused_dtypes:
         overrides.print_without_float64()
     operators.install()

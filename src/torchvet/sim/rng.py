@@ -4,6 +4,7 @@ import torch
 
 from torchvet.sim import devices, profiles
 from torchvet.sim.devices import DeviceLike
+from torchvet.sim.internals.tensors import CPU
 
 # With equal seeds a device and the CPU draw different numbers, as real ones do.
 _SEED_MASK = 0x5EED_51A1
@@ -14,6 +15,20 @@ _generators = [torch.Generator().manual_seed(torch.initial_seed() ^ _SEED_MASK) 
 def generator(index: int) -> torch.Generator:
     """What the device's operators draw from. Without a full runtime that is the CPU's, as on DirectML."""
     return _generators[index] if profiles.active().full_runtime else torch.default_generator
+
+
+class Generator(torch.Generator):
+    """What `torch.Generator("sim")` gives: a CPU generator, which host kernels can use, under the device's name."""
+
+    device: torch.device = CPU
+
+    @classmethod
+    def on(cls, device: torch.device) -> "Generator":
+        if not profiles.active().full_runtime:
+            raise RuntimeError(f"Device type {device.type} is not supported for torch.Generator()")
+        created = cls()
+        created.device = devices.at(devices.index_of(device))
+        return created
 
 
 def _seed(index: int, seed: int) -> None:

@@ -105,6 +105,20 @@ def override_default_index(current: Callable[[], int]) -> None:
             setattr(owner, name, with_index(getattr(owner, name), follows_default=owner is torch))
 
 
+def override_generator(create: Callable[[torch.device], torch.Generator]) -> None:
+    """torch asks C++ hooks for a device's generator, and its class cannot be patched, so a stand-in takes its name."""
+    real: Any = torch.Generator
+
+    class StandsIn(type(real)):  # type: ignore[misc]
+        def __call__(cls, device: Any = "cpu") -> Any:
+            return create(torch.device(device)) if torch.device(device).type == DEVICE_TYPE else real(device)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, real)
+
+    vars(torch)["Generator"] = StandsIn("Generator", (real,), {"__module__": "torch"})  # where pickle looks
+
+
 def override_record_stream(record: Callable[[torch.Tensor, Any], None]) -> None:
     """torch's own method accepts only streams that were made in C++."""
     elsewhere = torch.Tensor.record_stream
