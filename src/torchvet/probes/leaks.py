@@ -11,39 +11,53 @@ from contextlib import suppress
 from typing import Any, Literal
 
 import psutil
+import pytest
 
 from torchvet.checks import unsupported
 from torchvet.contract.backend import Backend
-from torchvet.probes.trend import Gauge, follow
-from torchvet.supervisor import memory
+from torchvet.probes.timing import undisturbed
+from torchvet.probes.trend import STRETCHES, Gauge, follow
 
-Resource = Literal["host", "device", "handles"]
+Side = Literal["host", "device"]
 
 KB, MB = 2**10, 2**20
-_BUDGET = 256 * MB
+_BUDGET = 512 * MB
+_READINGS_SHOWN = 8
+
+on_each_side = pytest.mark.parametrize("side", ["host", "device"])
 
 
 def assert_no_leak(
     backend: Backend,
-    resource: Resource,
+    side: Side,
     step: Callable[[int], object],
     measured: dict[str, Any],
-    steps: int = 160,
+    *,
+    window: int = 100,
+    limit: int = 900,
+    batches: int = 1,
 ) -> None:
-    """Run `step(n)` at least `steps` times, and eight times as often if the resource keeps growing."""
-    gauges = {"host": _host_gauges, "device": _device_gauges, "handles": _handle_gauges}[resource](backend)
+    """Run `step(n)` until all gauges have been level for `window` steps, and fail if one still rises at `limit`.
+
+    The backend is synchronized after each step, while what the step returns is alive. A step that is a whole
+    epoch says how many `batches` it has, since the thresholds for memory are for one.
+    """
+    gauges = _host_gauges(batches) if side == "host" else _device_gauges(backend, batches)
+
+    def completed_step(number: int) -> None:
+        result = step(number)
+        backend.synchronize(*(result if isinstance(result, list) else ()))
 
     def settle() -> None:
-        backend.synchronize()
         gc.collect()
+        backend.synchronize()
 
-    follow(step, gauges, steps, settle)
+    with undisturbed():
+        follow(completed_step, gauges, window, max(limit, STRETCHES * window), settle)
+    measured["steps"] = gauges[0].readings[-1][0]
     for gauge in gauges:
-        measured[gauge.name] = {
-            f"{gauge.unit} per step": round(gauge.per_step, 2),
-            "readings": gauge.readings,
-        }
-    if leaks := [_account(gauge) for gauge in gauges if gauge.leaks]:
+        measured[f"{gauge.name}, {gauge.unit} per step"] = round(gauge.per_step(window), 2)
+    if leaks := [_account(gauge) for gauge in gauges if gauge.leaks(window)]:
         raise AssertionError("\n".join(leaks))
 
 
@@ -57,57 +71,61 @@ def steady_reading(read: Callable[[], int], slack: int = MB) -> int | None:
 
 
 def host_memory() -> int:
-    """Resident bytes of this process and its descendants. Unlike shares of pages, no other program moves them."""
+    """Bytes of this process and its descendants. Unlike shares of pages, no other program moves them."""
     if sys.platform == "linux":
         with suppress(AttributeError):  # not glibc
             ctypes.CDLL(None).malloc_trim(0)  # or a leak would first fill freed heap, unseen
-    return memory.resident(_family())
+    # Windows trims what is resident as it pleases, but not what is committed.
+    field = "private" if sys.platform == "win32" else "rss"
+    return _total(lambda process: getattr(process.memory_info(), field))
 
 
 def _account(gauge: Gauge) -> str:
-    readings = ", ".join(f"{value:,} at step {step}" for step, value in gauge.readings)
-    return f"{gauge.name} grows by {gauge.per_step:,.1f} {gauge.unit} a step and does not level off\n({readings})"
-
-
-def _family() -> list[psutil.Process]:
-    process = psutil.Process()
-    return [process, *process.children(recursive=True)]
+    shown = gauge.readings[:: -max(1, len(gauge.readings) // _READINGS_SHOWN)][::-1]
+    readings = ", ".join(f"{value:,} at step {step}" for step, value in shown)
+    return f"{gauge.name}: {gauge.lasting_rate:,.2f} {gauge.unit} more with each step, and no end to it\n({readings})"
 
 
 def _total(count: Callable[[psutil.Process], int]) -> int:
-    total = 0
-    for process in _family():
+    total, own = 0, psutil.Process()
+    for process in [own, *own.children(recursive=True)]:
         with suppress(psutil.Error):
             total += count(process)
     return total
 
 
-def _host_gauges(_: Backend) -> Sequence[Gauge]:
-    return [Gauge("host memory", "bytes", host_memory, threshold=16 * KB, budget=_BUDGET)]
-
-
-def _handle_gauges(_: Backend) -> Sequence[Gauge]:
+def _host_gauges(batches: int) -> Sequence[Gauge]:
     handles = getattr(psutil.Process, "num_handles" if sys.platform == "win32" else "num_fds")
     return [
-        Gauge("open handles", "handles", lambda: _total(handles), threshold=0.05, budget=100),
-        Gauge("threads", "threads", lambda: _total(psutil.Process.num_threads), threshold=0.05, budget=100),
+        Gauge("host memory", "bytes", host_memory, threshold=16 * KB * batches, budget=_BUDGET),
+        # macOS allows a process 256 open files.
+        Gauge("open handles", "handles", lambda: _total(handles), threshold=0.005, budget=150),
+        Gauge("threads", "threads", lambda: _total(psutil.Process.num_threads), threshold=0.005, budget=300),
     ]
 
 
-def _device_gauges(backend: Backend) -> Sequence[Gauge]:
+def _device_gauges(backend: Backend, batches: int) -> Sequence[Gauge]:
     """The allocator's counter, and every reading from outside it, which sees what the counter forgets."""
     device = backend.device(backend.index)
     stats, driver = backend.memory_stats(), backend.driver_memory()
     gauges = []
+
+    def watch(name: str, read: Callable[[], int], threshold: int) -> None:
+        gauges.append(Gauge(name, "bytes", read, threshold * batches, _BUDGET))
+
     if stats:
-        gauges.append(Gauge("allocated device memory", "bytes", lambda: stats.allocated(device), 256, _BUDGET))
+        watch("allocated device memory", lambda: stats.allocated(device), 64)
     if stats and (reserved := stats.reserved):
-        gauges.append(Gauge("reserved device memory", "bytes", lambda: reserved(device), 16 * KB, _BUDGET))
+        watch("reserved device memory", lambda: reserved(device), KB)
     if driver:
-        gauges.append(Gauge("device memory by the driver", "bytes", lambda: driver(device), 16 * KB, _BUDGET))
-    # A software or integrated device's free memory is the host's, which every program moves.
-    elif stats and (free_and_total := stats.free_and_total) and backend.device_kind(backend.index) == "discrete":
-        used = Gauge("used device memory", "bytes", lambda: -free_and_total(device)[0], 64 * KB, _BUDGET)
-        if steady_reading(used.read, slack=0) is not None:
-            gauges.append(used)
+        watch("device memory by the driver", lambda: driver(device), KB)
+    elif stats and (free_and_total := stats.free_and_total):
+
+        def used() -> int:
+            free, total = free_and_total(device)
+            return total - free
+
+        # Other programs move this figure, above all where the device's memory is the host's.
+        if steady_reading(used, slack=0) is not None:
+            watch("used device memory", used, KB if backend.device_kind(backend.index) == "discrete" else 16 * KB)
     return gauges or unsupported("the backend has neither a memory counter nor a reading from its driver")

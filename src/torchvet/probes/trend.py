@@ -1,14 +1,23 @@
-"""Telling a leak, which goes on, from a cache, which levels off."""
+"""Telling a leak, which goes on, from a cache, which levels off.
+
+A run ends as soon as every gauge has been level for a window of steps, so a sound backend is done quickly and
+warm-up takes as long as it needs. A leak that comes in lumps shows if they are at most a window apart.
+"""
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 
 from torchvet.supervisor.link import tick
 
-# While a gauge still rises the run is doubled, this many times at most.
-_DOUBLINGS = 3
+_READINGS_IN_A_WINDOW = 10
+# In steps. A fast leak must be seen before it does harm.
+_WIDEST_SPACING = 20
+# A run is cut into this many stretches. The first two are warm-up, and the others give three rates.
+STRETCHES = 6
 
 
 @dataclass
@@ -18,57 +27,69 @@ class Gauge:
     read: Callable[[], int]
     # Lasting growth above this, for each step, is a leak.
     threshold: float
-    # Growth above this ends the run at once, before it harms the machine.
+    # Lasting growth above this in all ends the run at once, before it harms the machine.
     budget: float
+    # Pairs of the steps done and the value, evenly spaced.
     readings: list[tuple[int, int]] = field(default_factory=list)
 
-    def rate(self, start: int, end: int) -> float:
-        """Growth for each step between two readings, given by their positions."""
-        (first_step, first), (last_step, last) = self.readings[start], self.readings[end]
-        return (last - first) / (last_step - first_step)
+    def is_level(self, window: int) -> bool:
+        """Judged by the largest climb within the last window, which a fall elsewhere in it cannot hide."""
+        recent = self._last(window)
+        values = [value for _, value in recent]
+        climb = max(value - lowest for value, lowest in zip(values, accumulate(values, min), strict=True))
+        return recent[-1][0] - recent[0][0] >= window and climb <= self.threshold * window
 
     @property
-    def per_step(self) -> float:
-        """Over the last half of the run."""
-        return self.rate(max(-3, -len(self.readings)), -1)
-
-    @property
-    def is_rising(self) -> bool:
-        return self.per_step > self.threshold
+    def lasting_rate(self) -> float:
+        """Growth for each step. Taking each stretch's floor drops spikes, and the median drops a single jump."""
+        length = len(self.readings) // STRETCHES
+        if not length:
+            return 0.0
+        ends = [len(self.readings) - length * back for back in reversed(range(STRETCHES - 1))]
+        floors = [min(value for _, value in self.readings[start:end]) for start, end in pairwise(ends)]
+        steps = self.readings[length][0] - self.readings[0][0]
+        return statistics.median(later - earlier for earlier, later in pairwise(floors)) / steps
 
     @property
     def is_over_budget(self) -> bool:
-        return self.readings[-1][1] - self.readings[0][1] > self.budget
+        return self.readings[-1][1] - self.readings[0][1] > self.budget and self.lasting_rate > self.threshold
 
-    @property
-    def leaks(self) -> bool:
-        """A single jump, as when a pool grows, is no leak: the gauge must have risen in two stretches."""
-        stretches = [self.rate(index - 1, index) for index in range(1, len(self.readings))][-4:]
-        return self.is_rising and sum(rate > self.threshold for rate in stretches) >= 2
+    def leaks(self, window: int) -> bool:
+        return not self.is_level(window) and self.lasting_rate > self.threshold
+
+    def per_step(self, window: int) -> float:
+        """The figure to report: a leak's rate, or else the drift over the last window."""
+        if self.leaks(window):
+            return self.lasting_rate
+        (first_step, first), *_, (last_step, last) = self._last(window)
+        return (last - first) / (last_step - first_step)
+
+    def _last(self, window: int) -> list[tuple[int, int]]:
+        early = sum(step <= self.readings[-1][0] - window for step, _ in self.readings)
+        return self.readings[max(0, early - 1) :]
 
 
-def follow(step: Callable[[int], object], gauges: Sequence[Gauge], steps: int, settle: Callable[[], object]) -> None:
+def follow(
+    step: Callable[[int], object],
+    gauges: Sequence[Gauge],
+    window: int,
+    limit: int,
+    settle: Callable[[], object] = lambda: None,
+) -> None:
     """Call `step(0)`, `step(1)` ... and fill in the gauges' readings, each taken after `settle()`.
 
-    The first half of the run is warm-up. The gauges are read at its half, three quarters and end.
+    A cache is told from a leak if it is full a window before `limit`, which must be at least `STRETCHES` windows.
     """
-    done = 0
-
-    def read_at(target: int) -> None:
-        nonlocal done
-        while done < target:
-            step(done)
-            done += 1
-            tick()
+    spacing = min(max(1, window // _READINGS_IN_A_WINDOW), _WIDEST_SPACING)
+    for done in range(1, limit + 1):
+        step(done - 1)
+        tick()
+        if done % spacing:
+            continue
         settle()
         for gauge in gauges:
             gauge.readings.append((done, gauge.read()))
-
-    read_at(steps // 2)
-    for length in (steps << doubling for doubling in range(_DOUBLINGS + 1)):
-        read_at(length * 3 // 4)
-        read_at(length)
-        if not any(gauge.is_rising for gauge in gauges):
+        if all(gauge.is_level(window) for gauge in gauges):
             return
-        if any(gauge.is_over_budget and gauge.leaks for gauge in gauges):
+        if any(gauge.is_over_budget and gauge.leaks(window) for gauge in gauges):
             return

@@ -5,7 +5,7 @@ from collections import deque
 
 import torch
 
-from torchvet.sim import devices
+from torchvet.sim import devices, timeline
 
 MIB = 2**20
 CAPACITY = 1024 * MIB
@@ -69,6 +69,7 @@ class Allocator:
         self._small = _Pool(PAGE)  # address 0 is for empty storages
         self._large = _Pool(PAGE + POOL_SPAN)
         self._freed: deque[tuple[int, int]] = deque()
+        self._in_use: deque[tuple[int, int, timeline.Clock]] = deque()
 
     def allocate(self, nbytes: int) -> int:
         """Book a block, and return its address."""
@@ -89,6 +90,10 @@ class Allocator:
     def free(self, address: int, nbytes: int) -> None:
         # Finalizers run at any moment, even inside `allocate`, so this only leaves a note.
         self._freed.append((address, rounded(nbytes)))
+
+    def free_after(self, address: int, nbytes: int, position: timeline.Clock) -> None:
+        """Free a block once the host has seen that position complete."""
+        self._in_use.append((address, nbytes, position))
 
     def allocated(self) -> int:
         with devices.lock:
@@ -136,6 +141,12 @@ class Allocator:
         return address
 
     def _settle(self) -> None:
+        for _ in range(len(self._in_use)):
+            address, nbytes, position = self._in_use.popleft()
+            if timeline.is_complete(position):
+                self.free(address, nbytes)
+            else:
+                self.free_after(address, nbytes, position)
         while self._freed:
             address, size = self._freed.popleft()
             self._allocated -= size

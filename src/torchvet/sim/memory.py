@@ -46,11 +46,16 @@ class Block:
         # None until first used, so that filling a device with empty tensors costs the host nothing.
         self.content: torch.UntypedStorage | None = None
         self.pending: list[PendingWrite] = []
+        # The queues that were named to `record_stream`.
+        self.users: set[timeline.Queue] = set()
 
     @untraced
     def __del__(self) -> None:
         if self.nbytes:
-            self.allocator.free(self.address, self.nbytes)
+            if self.users:
+                self.allocator.free_after(self.address, self.nbytes, {user: user.last_epoch for user in self.users})
+            else:
+                self.allocator.free(self.address, self.nbytes)
 
     def latest(self) -> torch.UntypedStorage:
         """The bytes as they will be when all queued work is complete."""

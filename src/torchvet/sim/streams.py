@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
-from torchvet.sim import devices, timeline
+from torchvet.sim import devices, memory, timeline
 from torchvet.sim.devices import DeviceLike
 
 
@@ -133,6 +133,7 @@ def synchronize(device: DeviceLike = None) -> None:
 
 
 def record_stream(tensor: torch.Tensor, stream: Stream) -> None:
-    """A reused address gets new bytes, so there is no early reuse to prevent."""
+    """Keep the tensor's address from reuse until the work on this stream is complete."""
     if not isinstance(stream, Stream):
         raise TypeError(f"record_stream expects a torch.sim.Stream, not {type(stream).__name__}")
+    memory.block_of(tensor.untyped_storage()).users.add(stream.queue)

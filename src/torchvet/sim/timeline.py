@@ -53,6 +53,11 @@ class Queue:
         self.clock: Clock = {}
         self.poller = Poller()
 
+    @property
+    def last_epoch(self) -> int:
+        """The latest that has any work. Unlike `position` it changes nothing, so a finalizer may ask."""
+        return self.epoch if self.has_new_work else self.epoch - 1
+
     def position(self) -> Clock:
         """All that has been queued here so far, and all that it waits for."""
         with devices.lock:

@@ -1,0 +1,168 @@
+"""Faults in the allocator and its counters."""
+
+import weakref
+from typing import Any
+
+import torch
+
+from torchvet.sim import allocator, memory
+from torchvet.sim.allocator import CAPACITY, MIB, Allocator
+from torchvet.sim.faults import fault, kit
+from torchvet.sim.internals.dispatch import Kernel
+
+
+@fault(
+    "allocated-counts-the-cache",
+    area="memory",
+    aims=("test_allocated_follows*", "test_views_share*", "test_resizing*", "test_activations*"),
+)
+def allocated_counts_the_cache() -> None:
+    """The count of allocated bytes is really that of reserved ones."""
+    module = kit.device_module()
+    module.memory_allocated = module.memory_reserved
+
+
+@fault(
+    "counters-stay-at-zero",
+    area="memory",
+    aims=("test_allocated_follows*", "test_held_memory_covers*"),
+    report="https://github.com/microsoft/DirectML/issues/444",
+)
+def counters_stay_at_zero() -> None:
+    """The counts of allocated and reserved bytes are stubs that say 0."""
+    kit.disable(kit.device_module(), "memory_allocated", "memory_reserved", result=0)
+
+
+@fault("no-op-reset-peak", area="memory", aims=("test_the_peak_remembers*",))
+def no_op_reset_peak() -> None:
+    """Resetting the peak does nothing."""
+    kit.disable(Allocator, "reset_peaks")
+
+
+@fault(
+    "free-memory-never-moves",
+    area="memory",
+    aims=("test_free_memory_falls*",),
+    report="https://github.com/pytorch/pytorch/issues/161381",
+)
+def free_memory_never_moves() -> None:
+    """All of the device is reported as free, whatever is allocated."""
+    kit.disable(kit.device_module(), "mem_get_info", result=(CAPACITY, CAPACITY))
+
+
+@fault("tensors-wait-for-the-collector", area="memory", aims=("test_memory_comes_back_without*",))
+def tensors_wait_for_the_collector() -> None:
+    """A reference cycle keeps each block until Python's garbage collector runs."""
+
+    @kit.wrap(memory.Block, "__init__")
+    def _(original: Kernel, block: Any, *args: Any) -> None:
+        original(block, *args)
+        block.owner = block
+
+
+@fault(
+    "huge-workspace",
+    area="memory",
+    aims=("test_a_small_model_trains*",),
+    report="https://github.com/microsoft/DirectML/issues/355",
+)
+def huge_workspace() -> None:
+    """Each linear layer takes a workspace of 600 MiB for a moment, whatever its size."""
+
+    @kit.wrap_operator("addmm")
+    def _(original: Kernel, *args: Any, **kwargs: Any) -> Any:
+        memory.new_storage(None, 600 * MIB)
+        return original(*args, **kwargs)
+
+
+@fault(
+    "freed-blocks-are-never-reused",
+    area="memory",
+    aims=("test_freed_memory_is_used_again", "test_emptying_the_cache_gives*", "test_the_cache_is_given_up*"),
+)
+def freed_blocks_are_never_reused() -> None:
+    """A freed block of 512 KiB to 16 MiB leaves the count, but is neither used again nor released."""
+
+    @kit.wrap(allocator._Pool, "give_back")
+    def _(original: Kernel, pool: object, start: int, size: int) -> None:
+        if size < MIB // 2 or size > 16 * MIB:
+            original(pool, start, size)
+
+
+@fault(
+    "video-memory-is-never-given-back",
+    area="memory",
+    aims=("test_more_than_the_device_holds*",),
+    profile="dml",
+    report="https://github.com/microsoft/DirectML/issues/412",
+)
+def video_memory_is_never_given_back() -> None:
+    """On a device without counters, large blocks stay taken until the process ends."""
+
+    @kit.wrap(Allocator, "free")
+    def _(original: Kernel, books: Allocator, address: int, nbytes: int) -> None:
+        original(books, address, nbytes)
+        if nbytes > MIB:
+            books.unmanaged += nbytes
+
+
+@fault("empty-cache-unmaps-live-blocks", area="memory", aims=("*_spares_live_tensors", "test_any_sequence_of_alloc*"))
+def empty_cache_unmaps_live_blocks() -> None:
+    """Emptying the cache also releases the small blocks that are in use, which lose their contents."""
+    blocks: weakref.WeakSet[memory.Block] = weakref.WeakSet()
+
+    @kit.wrap(memory.Block, "__init__")
+    def _(original: Kernel, block: memory.Block, *args: Any) -> None:
+        original(block, *args)
+        blocks.add(block)
+
+    @kit.wrap(Allocator, "empty_cache")
+    def _(original: Kernel, books: Allocator) -> None:
+        original(books)
+        for block in list(blocks):
+            if block.nbytes <= allocator.SMALL:
+                block.content = None
+
+
+@fault("large-zeros-trust-the-allocator", area="memory", aims=("test_reused_memory_does_not_show*",))
+def large_zeros_trust_the_allocator() -> None:
+    """Zeroing is left out above 1 MiB, as if such a block always came fresh from the driver."""
+
+    @kit.wrap_kernel("zero_")
+    def _(original: Kernel, tensor: torch.Tensor) -> Any:
+        return tensor if tensor.nbytes > MIB else original(tensor)
+
+
+@fault(
+    "large-blocks-are-refused",
+    area="memory",
+    aims=("test_one_tensor_can_take*",),
+    report="https://github.com/intel/intel-extension-for-pytorch/issues/846",
+)
+def large_blocks_are_refused() -> None:
+    """A block of over a quarter of the device is refused, though the device is empty."""
+
+    @kit.wrap(Allocator, "allocate")
+    def _(original: Kernel, books: Allocator, nbytes: int) -> Any:
+        if nbytes > CAPACITY // 4:
+            raise books.out_of_memory(f"{nbytes} bytes")
+        return original(books, nbytes)
+
+
+@fault(
+    "running-out-loses-the-device",
+    area="memory",
+    aims=("test_running_out_raises*", "test_training_goes_on*", "test_the_cap_can_be_lifted"),
+)
+def running_out_loses_the_device() -> None:
+    """Running out of memory raises an unknown error, and so does every allocation after it."""
+    errors: list[str] = []
+
+    @kit.wrap(Allocator, "allocate")
+    def _(original: Kernel, books: Allocator, nbytes: int) -> Any:
+        if not errors:
+            try:
+                return original(books, nbytes)
+            except torch.OutOfMemoryError:
+                errors.append("native call failed with status -5")
+        raise RuntimeError(errors[0])
