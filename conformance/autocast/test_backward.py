@@ -5,14 +5,17 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from torchvet.checks import requires
+from torchvet.checks import level, requires
 from torchvet.probes.architectures import ARCHITECTURES
 from torchvet.probes.autocasting import assert_dtype, assert_products_are_in, mixed_loss
 from torchvet.probes.models import CLASSES, MODELS, gradients, loss_and_gradients, mlp
 
 pytestmark = requires("autocast")
 
-NETWORKS = {"residual": ARCHITECTURES["residual"], "decoder": ARCHITECTURES["decoder"], "gru": ARCHITECTURES["gru"]}
+NETWORKS = [
+    pytest.param(MODELS["cnn"], id="cnn"),
+    *(pytest.param(ARCHITECTURES[name], id=name, marks=level("full")) for name in ("residual", "decoder", "gru")),
+]
 
 
 def compare(oracle, device, dtype, model, net, forward=lambda net, x: net(x)):
@@ -27,7 +30,7 @@ def compare(oracle, device, dtype, model, net, forward=lambda net, x: net(x)):
     oracle.compare(both_passes, net, *model.batch(), reference=loss_and_gradients, **options)
 
 
-@pytest.mark.parametrize("model", NETWORKS.values(), ids=NETWORKS.keys())
+@pytest.mark.parametrize("model", NETWORKS)
 def test_gradients_are_float32_and_close(device, oracle, autocast_dtype, model):
     """After a forward pass in either reduced dtype, the loss and gradients are float32 and close to float32's."""
     compare(oracle, device, autocast_dtype, model, model.build())

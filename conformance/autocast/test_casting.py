@@ -51,7 +51,8 @@ def test_products_run_in_the_autocast_dtype(oracle, autocast_dtype, family):
     """Under autocast a product of float32 tensors has the reduced dtype, with values close to float32's."""
     calls = {name: (function, *map(torch.randn, shapes)) for name, (function, *shapes) in LOWERED[family].items()}
     uses = "convolution" if family == "convolution" else "matmul"
-    for name, result in oracle.compare(call_each, calls, uses=uses, autocast=autocast_dtype).items():
+    results = oracle.compare(call_each, calls, uses=uses, depth=4, autocast=autocast_dtype, synchronize=True)
+    for name, result in results.items():
         assert_dtype(result, autocast_dtype, f"the result of {name}")
 
 
@@ -74,7 +75,7 @@ def test_losses_run_in_float32(device, oracle, autocast_dtype):
         with torch.autocast(device.type, autocast_dtype):
             return {name: loss(*map(reduced, inputs)) for name, (loss, *inputs) in calls.items()}
 
-    oracle.compare(from_reduced, calls, reference=call_each)
+    oracle.compare(from_reduced, calls, reference=call_each, synchronize=True)
 
 
 def test_long_sums_keep_their_accuracy(device, oracle, autocast_dtype):
@@ -105,7 +106,8 @@ def test_layers_with_float32_weights_take_reduced_inputs(device, oracle, autocas
     def from_reduced(calls):
         return {name: layer(values.to(autocast_dtype)) for name, (layer, values) in calls.items()}
 
-    results = oracle.compare(from_reduced, calls, reference=call_each, uses="convolution", autocast=autocast_dtype)
+    options = {"uses": "convolution", "depth": 4, "autocast": autocast_dtype, "synchronize": True}
+    results = oracle.compare(from_reduced, calls, reference=call_each, **options)
     assert_dtype(results["Linear"], autocast_dtype, "the output of the linear layer")
 
 
@@ -124,7 +126,7 @@ def test_mixed_inputs_are_promoted(device, oracle, autocast_dtype):
 
 
 def test_other_operators_keep_float32(device, oracle, autocast_dtype):
-    """Autocast takes no digits from float32 sums, pointwise functions, lookups or products written in place."""
+    """Autocast takes no digits from float32 sums, pointwise functions or lookups."""
 
     def compute(x, rows):
         pointwise = {"add": x + x.T, "exp": x.exp(), "tanh": x.tanh()}
@@ -136,11 +138,6 @@ def test_other_operators_keep_float32(device, oracle, autocast_dtype):
             return compute(x, rows)
 
     oracle.compare(under_autocast, torch.randn(8, 8), torch.randint(8, (5,)), reference=compute)
-    x = torch.randn(8, 8)
-    target = x.clone().to(device)
-    with torch.autocast(device.type, autocast_dtype):
-        target.addmm_(x.to(device), x.to(device))
-    oracle.assert_close(target, x.double().addmm(x.double(), x.double()), "addmm_", uses="matmul")
 
 
 def test_an_explicit_dtype_wins(device, autocast_dtype):

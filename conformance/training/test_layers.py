@@ -60,8 +60,14 @@ def pooling():
     }
 
 
+def untracked_batch_norm():
+    """For checks of something else, which a mistake in the running statistics should not fail too."""
+    return randomized(nn.BatchNorm2d(6, track_running_stats=False))
+
+
 def batch_norm():
     return {
+        "without statistics": (untracked_batch_norm(), leaf(3, 6, 4, 5)),
         "2d": (randomized(nn.BatchNorm2d(6)), leaf(3, 6, 4, 5)),
         # With few examples, the running variance shows whether it was corrected for bias.
         "1d": (randomized(nn.BatchNorm1d(6, momentum=0.4, eps=0.01)), leaf(7, 6)),
@@ -173,7 +179,7 @@ def test_image_layers_are_right_in_channels_last(device, oracle):
         return distinct(2, 6, 6, 8).detach().contiguous(memory_format=torch.channels_last).requires_grad_()
 
     layers = [nn.Conv2d(6, 8, 3).to(memory_format=torch.channels_last), nn.MaxPool2d(2), nn.AvgPool2d(2)]
-    layers += [randomized(nn.BatchNorm2d(6)), randomized(nn.GroupNorm(2, 6))]
+    layers += [untracked_batch_norm(), randomized(nn.GroupNorm(2, 6))]
     compare_passes(oracle, {type(layer).__name__: (layer, images()) for layer in layers}, uses="convolution", depth=2)
 
 
@@ -182,7 +188,7 @@ def test_frozen_parameters_leave_other_gradients_right(oracle):
     builders = {
         "linear": lambda: nn.Linear(6, 8),
         "convolution": lambda: nn.Conv2d(6, 8, 3),
-        "batch norm": lambda: randomized(nn.BatchNorm2d(6)),
+        "batch norm": untracked_batch_norm,
         "layer norm": lambda: randomized(nn.LayerNorm(6)),
     }
     variants = {}

@@ -17,4 +17,5 @@ def test_forward_pass_is_right(oracle, model):
 
 def test_loss_and_gradients_are_right(oracle, model):
     """A backward pass gives the CPU's loss, and its gradient for every parameter."""
-    oracle.compare(loss_and_gradients, model.build(), *model.batch(), uses=model.uses, depth=model.depth)
+    net, batch = model.build(), model.batch()
+    oracle.compare(loss_and_gradients, net, *batch, uses=model.uses, depth=model.depth, synchronize=True)

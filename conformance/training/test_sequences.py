@@ -6,11 +6,12 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.modules.rnn import GRU  # a vendor may replace nn.GRU by a class that no longer runs on the CPU
 from torch.nn.utils import rnn
 
 from torchvet.probes.gradients import compare_passes, leaf, randomized
 
-RECURRENT = {"lstm": (nn.LSTM, nn.LSTMCell), "gru": (nn.GRU, nn.GRUCell), "rnn": (nn.RNN, nn.RNNCell)}
+RECURRENT = {"lstm": (nn.LSTM, nn.LSTMCell), "gru": (GRU, nn.GRUCell), "rnn": (nn.RNN, nn.RNNCell)}
 
 
 class Called(nn.Module):

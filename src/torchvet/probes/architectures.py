@@ -7,6 +7,7 @@ import copy
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.modules.rnn import GRU  # a vendor may replace nn.GRU by a class that no longer runs on the CPU
 
 from torchvet.probes.models import CLASSES, Model, Recurrent
 
@@ -97,6 +98,6 @@ def clear_of_kinks(model: nn.Module, candidates: Tensor, count: int) -> Tensor:
 ARCHITECTURES = {
     "residual": Model(Residual, lambda size: torch.randn(size, 3, 6, 6), "convolution", depth=10),
     "unet": Model(UNet, lambda size: torch.randn(size, 3, 8, 8), "convolution", depth=6),
-    "gru": Model(lambda: Recurrent(nn.GRU), lambda size: torch.randn(size, 5, 12), "convolution", depth=12),
+    "gru": Model(lambda: Recurrent(GRU), lambda size: torch.randn(size, 5, 12), "convolution", depth=12),
     "decoder": Model(Decoder, lambda size: torch.randint(CLASSES, (size, 6)), "matmul", depth=12),
 }

@@ -1,0 +1,164 @@
+"""Faults in autocast."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchvet.sim import autocast
+from torchvet.sim.faults import fault, kit
+from torchvet.sim.internals import DEVICE_TYPE
+from torchvet.sim.internals.dispatch import Kernel
+
+
+@fault(
+    "autocast-does-nothing",
+    area="autocast",
+    report="https://github.com/microsoft/DirectML/issues/454",
+    aims=(
+        *("test_autocast_*", "test_mixed_*", "test_model_learns_in_mixed_precision", "test_products_*"),
+        *("test_losses_*", "test_long_sums_*", "test_layers_*", "test_other_operators_*", "test_an_*", "test_a_*"),
+        *("test_float64_*", "test_reduced_*", "test_nested_*", "test_weights_*", "test_uncached_*"),
+        *("test_gradients_are_*", "test_training_*", "test_checkpointing_*", "test_custom_*"),
+    ),
+)
+def autocast_does_nothing() -> None:
+    """A region can be entered, but no operator is cast in it."""
+    kit.set_autocast_policy(autocast.unchanged)
+
+
+@fault(
+    "autocast-skips-transposed-convolution",
+    area="autocast",
+    aims=("test_products_run_in_the_autocast_dtype[*convolution*]",),
+)
+def autocast_skips_transposed_convolution() -> None:
+    """One kind of convolution is missing from the list of operators to lower."""
+    kit.set_autocast_policy(autocast.float32, "conv_transpose2d.input")
+
+
+@fault(
+    "bfloat16-autocast-goes-through-float16",
+    area="autocast",
+    aims=("test_reduced_dtype_has_its_own_range[bfloat16]",),
+)
+def bfloat16_autocast_goes_through_float16() -> None:
+    """Products in bfloat16 are computed in float16, and so have only its range."""
+
+    @kit.wrap_kernel("mm.default")
+    def _(original: Kernel, left: Tensor, right: Tensor) -> Any:
+        return original(left.half(), right.half()).bfloat16() if left.dtype == torch.bfloat16 else original(left, right)
+
+
+@fault("autocast-lowers-losses", area="autocast", aims=("test_losses_run_in_float32",))
+def autocast_lowers_losses() -> None:
+    """The squared error is computed in the reduced dtype, and only then made float32."""
+    kit.set_autocast_policy(lambda *args: autocast.lower_precision(*args).float(), "mse_loss")
+
+
+@fault(
+    "autocast-lowers-too-much",
+    area="autocast",
+    aims=("test_other_operators_keep_float32", "test_mixed_inputs_are_promoted", "test_float64_is_left_alone"),
+)
+def autocast_lowers_too_much() -> None:
+    """Autocast casts down whatever it meets: the terms of an addition, and float64."""
+    kit.set_autocast_policy(autocast.lower_precision, "add.Tensor")
+
+    @kit.wrap(autocast, "is_eligible")
+    def _(original: Kernel, value: Any) -> bool:
+        return original(value) or (isinstance(value, Tensor) and value.dtype == torch.float64)
+
+
+@fault("half-products-accumulate-in-half", area="autocast", aims=("test_long_sums_keep_their_accuracy",))
+def half_products_accumulate_in_half() -> None:
+    """A matrix product of reduced inputs rounds its running sum to their dtype."""
+
+    @kit.wrap_kernel("mm.default")
+    def _(original: Kernel, left: Tensor, right: Tensor) -> Any:
+        if left.itemsize != 2:
+            return original(left, right)
+        return sum(torch.outer(column, row) for column, row in zip(left.T, right, strict=True))
+
+
+@fault(
+    "autocast-keeps-casts-for-good",
+    area="autocast",
+    aims=("test_a_new_region_sees_updated_weights", "test_model_learns_in_mixed_precision"),
+)
+def autocast_keeps_casts_for_good() -> None:
+    """The cache of cast weights is not cleared when a region ends."""
+    kit.disable(autocast, "clear_cache")
+
+
+@fault(
+    "autocast-caches-by-address",
+    area="autocast",
+    aims=("test_weights_never_get_each_others_casts", "test_uncached_tensors_are_cast_afresh"),
+)
+def autocast_caches_by_address() -> None:
+    """Within a region every square matrix's cast is kept under its address, which may be freed and used again."""
+    casts: dict[int, Tensor] = {}
+    kit.wrap(autocast, "clear_cache")(lambda original: (original(), casts.clear()))
+
+    @kit.wrap(autocast, "cast")
+    def _(original: Kernel, tensor: Tensor, dtype: torch.dtype) -> Any:
+        if tensor.shape != tensor.shape[:1] * 2:
+            return original(tensor, dtype)
+        return casts.setdefault(tensor.data_ptr(), tensor.detach().to(dtype))
+
+
+@fault("cached-cast-loses-its-gradient", area="autocast", aims=("test_a_weight_used_twice_gets_both_gradients",))
+def cached_cast_loses_its_gradient() -> None:
+    """A cast that comes from the cache is cut off from its weight."""
+    handed_out: list[Tensor] = []
+    kit.wrap(autocast, "clear_cache")(lambda original: (original(), handed_out.clear()))
+
+    @kit.wrap(autocast, "cast")
+    def _(original: Kernel, tensor: Tensor, dtype: torch.dtype) -> Any:
+        result = original(tensor, dtype)
+        if result is not tensor and any(result is earlier for earlier in handed_out):
+            return result.detach()
+        handed_out.append(result)
+        return result
+
+
+@fault(
+    "autocast-is-one-switch-for-the-process",
+    area="autocast",
+    aims=(
+        "test_autocast_belongs_to_its_thread",
+        "test_autocast_keeps_to_its_device_type",
+        "test_a_disabled_region_runs_in_float32",
+    ),
+)
+def autocast_is_one_switch_for_the_process() -> None:
+    """Products are lowered while any region is open: whatever its thread or device type, and under a disabled one."""
+    regions: list[object] = []
+    kit.wrap(torch.autocast, "__enter__")(lambda original, region: (regions.append(region), original(region))[1])
+    kit.wrap(torch.autocast, "__exit__")(lambda original, *args: (regions.pop(), original(*args))[1])
+
+    @kit.wrap_operator("mm.default", "addmm.default")
+    def _(original: Kernel, *factors: Tensor, **options: Any) -> Any:
+        return original(*(one.half() if regions and one.itemsize == 4 else one for one in factors), **options)
+
+
+@fault("autocast-only-on-the-first-device", area="autocast", aims=("test_autocast_covers_every_device",))
+def autocast_only_on_the_first_device() -> None:
+    """Autocast passes over tensors on any device but the first."""
+    kit.wrap(autocast, "is_eligible")(lambda original, value: original(value) and value.device.index == 0)
+
+
+@fault(
+    "half-gradients-are-too-small",
+    area="autocast",
+    aims=("test_gradients_are_float32_and_close", "test_mixed_precision_gradients_are_right"),
+)
+def half_gradients_are_too_small() -> None:
+    """In a backward pass, the cast from a reduced dtype to float32 gets the exponent wrong by one."""
+
+    @kit.wrap_operator("_to_copy.default")
+    def _(original: Kernel, tensor: Tensor, **options: Any) -> Any:
+        result = original(tensor, **options)
+        is_widened = tensor.itemsize == 2 and result.itemsize == 4 and result.device.type == DEVICE_TYPE
+        return result / 2 if is_widened and not torch.is_grad_enabled() else result

@@ -1,0 +1,186 @@
+"""Faults in the kernels of layers and losses."""
+
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchvet.sim.faults import fault, kit
+from torchvet.sim.internals.dispatch import Kernel
+from torchvet.sim.kernels.arithmetic import map_tensors, round_mantissa
+
+_BACKWARD_KERNELS = """
+    convolution_backward max_pool2d_with_indices_backward native_batch_norm_backward native_layer_norm_backward
+    gelu_backward tanh_backward sigmoid_backward threshold_backward silu_backward _softmax_backward_data
+    embedding_dense_backward upsample_nearest2d_backward _thnn_fused_lstm_cell_backward_impl
+    _thnn_fused_gru_cell_backward nll_loss_backward mse_loss_backward binary_cross_entropy_backward
+"""
+
+
+def _as_if_contiguous(tensor: Tensor) -> Tensor:
+    """What a kernel reads if it ignores strides and offset. Past the storage's end it starts over."""
+    stored = tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0)
+    return stored[torch.arange(tensor.numel()) % len(stored)].view(tensor.shape)
+
+
+@fault(
+    "matmul-is-secretly-half",
+    area="training",
+    aims=(
+        *("test_forward_pass_is_right[mlp]", "test_forward_pass_is_right[transformer]", "test_layer_*[linear]"),
+        *("test_models_run_with_*", "test_encoder_*", "test_checkpointed_*", "test_gradients_of_gradients_*"),
+    ),
+)
+def matmul_is_secretly_half() -> None:
+    """Matrix products keep only float16's digits of their float32 factors, though full precision is declared."""
+
+    @kit.wrap_kernel("mm.default", "addmm.default", "bmm.default", "_transformer_encoder_layer_fwd.default")
+    def _(original: Kernel, *args: Any, **kwargs: Any) -> Any:
+        return original(*map_tensors(round_mantissa, args), **kwargs)
+
+
+@fault(
+    "gradients-are-one-percent-off",
+    area="training",
+    aims=(
+        *("test_loss_and_gradients_*", "test_training_step_*", "test_architecture_*", "test_relu_network_*"),
+        *("test_layer_*convolution]", "test_layer_*[pooling]", "test_layer_*norm*", "test_layer_*[activation]"),
+        *("test_layer_*[softmax]", "test_layer_*[resampling]", "test_recurrent_*", "test_packed_*"),
+        *("test_multi_head_*", "test_loss_*[binary]", "test_loss_*[regression]", "test_hooks_*"),
+    ),
+)
+def gradients_are_one_percent_off() -> None:
+    """The hand-written backward kernels return gradients that are 1% too large."""
+
+    @kit.wrap_kernel(*(f"{name}.default" for name in _BACKWARD_KERNELS.split()))
+    def _(original: Kernel, *args: Any, **kwargs: Any) -> Any:
+        return map_tensors(lambda gradient: gradient * 1.01, original(*args, **kwargs))
+
+
+@fault(
+    "fast-logarithm-and-norm",
+    area="training",
+    aims=("test_loss_*[divergence]", "test_loss_*[similarity]", "test_ctc_*", "test_gradient_clipping_*"),
+)
+def fast_logarithm_and_norm() -> None:
+    """Logarithms and norms come from approximations that are good to two or three digits."""
+
+    @kit.wrap_kernel("xlogy.Tensor", "_log_softmax.default", "linalg_vector_norm.default")
+    def _(original: Kernel, *args: Any, **kwargs: Any) -> Any:
+        return round_mantissa(original(*args, **kwargs), dropped_bits=16)
+
+
+@fault(
+    "layer-kernels-ignore-strides",
+    area="training",
+    aims=("test_backward_takes_gradients_of_any_layout", "test_image_layers_are_right_in_channels_last"),
+)
+def layer_kernels_ignore_strides() -> None:
+    """Average pooling, and the backward pass of softmax, read their first argument as if it were contiguous."""
+
+    @kit.wrap_kernel("avg_pool2d.default", "_softmax_backward_data.default")
+    def _(original: Kernel, first: Tensor, *args: Any) -> Any:
+        return original(_as_if_contiguous(first), *args)
+
+
+@fault(
+    "batch-norm-ignores-eval-mode",
+    area="training",
+    aims=("test_forward_pass_is_right[cnn]", "test_validation_between_steps_*", "test_layer_*[batch_norm]"),
+)
+def batch_norm_ignores_eval_mode() -> None:
+    """Batch normalization uses the batch's statistics in eval mode too."""
+
+    @kit.wrap_kernel("native_batch_norm.default")
+    def _(original: Kernel, *args: Any) -> Any:
+        return original(*args) if args[5] else original(*args[:3], None, None, True, *args[6:])
+
+
+@fault("lstm-drops-its-second-bias", area="training", aims=("test_forward_pass_is_right[lstm]", "test_recur*[lstm]"))
+def lstm_drops_its_second_bias() -> None:
+    """The fused LSTM cell adds the input's bias twice, and the hidden state's not at all."""
+    kit.wrap_kernel("_thnn_fused_lstm_cell.default")(lambda original, *args: original(*args[:4], *args[3:4]))
+
+
+@fault(
+    "repeated-indices-do-not-accumulate",
+    area="training",
+    aims=("test_layer_*[embedding]", "test_layer_*[indexing]", "test_architecture_*[decoder]"),
+)
+def repeated_indices_do_not_accumulate() -> None:
+    """Where an index is repeated, one gradient overwrites the others."""
+
+    @kit.wrap_kernel("embedding_dense_backward.default")
+    def _(original: Kernel, gradient: Tensor, indices: Tensor, *args: Any) -> Any:
+        return torch.zeros_like(original(gradient, indices, *args)).index_put_((indices,), gradient)
+
+    kit.wrap_kernel("_index_put_impl_")(lambda original, target, index, values, *_: original(target, index, values))
+
+
+@fault("bias-gradient-needs-the-weights", area="training", aims=("test_frozen_parameters_*",))
+def bias_gradient_needs_the_weights() -> None:
+    """A convolution computes its bias's gradient along with its weight's, so it is zero if the weight is frozen."""
+
+    @kit.wrap_kernel("convolution_backward.default")
+    def _(original: Kernel, *args: Any) -> Any:
+        of_input, of_weight, of_bias = original(*args)
+        return of_input, of_weight, of_bias if args[-1][1] or of_bias is None else of_bias.zero_()
+
+
+@fault("dropout-backward-forgets-the-scale", area="training", aims=("test_dropout_*",))
+def dropout_backward_forgets_the_scale() -> None:
+    """Dropout's backward pass masks the gradient, but does not scale it."""
+    kit.wrap_kernel("native_dropout_backward.default")(lambda original, gradient, mask, _: original(gradient, mask, 1))
+
+
+@fault("attention-ignores-its-scale", area="training", aims=("test_attention_*",))
+def attention_ignores_its_scale() -> None:
+    """Scaled dot-product attention always uses its default scale."""
+    kit.wrap_operator("scaled_dot_product_attention")(lambda original, *args, scale=None, **kw: original(*args, **kw))
+
+
+@fault(
+    "labels-are-sixteen-bits",
+    area="training",
+    aims=("test_cross_entropy_is_right_over_*", "test_loss_*[cross_entropy]"),
+)
+def labels_are_sixteen_bits() -> None:
+    """The loss reads its labels as unsigned 16-bit numbers: large ones wrap, and negative ones go to class 0."""
+
+    @kit.wrap_kernel("nll_loss_forward.default")
+    def _(original: Kernel, scores: Tensor, labels: Tensor, *args: Any) -> Any:
+        return original(scores, labels.clamp(min=0) % 2**16, *args)
+
+
+@fault("layer-norm-backward-sums-one-block", area="training", aims=("test_gradients_are_right_at_a_realistic_size",))
+def layer_norm_backward_sums_one_block() -> None:
+    """The gradient of a layer normalization's bias takes in only the first 1,024 rows."""
+
+    @kit.wrap_kernel("native_layer_norm_backward.default")
+    def _(original: Kernel, gradient: Tensor, *args: Any) -> Any:
+        of_input, of_weight, of_bias = original(gradient, *args)
+        return of_input, of_weight, gradient[:1024].sum(0) if gradient.dim() == 2 else of_bias
+
+
+@fault("mean-loss-keeps-the-first-batch-size", area="training", aims=("test_steps_are_right_when_the_batch_*",))
+def mean_loss_keeps_the_first_batch_size() -> None:
+    """The loss's backward kernel is built once, with the size of the batch that it first met as a constant."""
+    constants: dict[str, Tensor] = {}
+
+    @kit.wrap_kernel("nll_loss_backward.default")
+    def _(original: Kernel, *args: Any) -> Any:
+        return original(*args[:-1], constants.setdefault("total_weight", args[-1].clone()))
+
+
+@fault("every-32nd-gradient-is-lost", area="training", aims=("test_every_step_of_*",))
+def every_32nd_gradient_is_lost() -> None:
+    """Whenever a ring of 32 buffers wraps round, one backward kernel's result is zero."""
+    calls = count(1)
+    kit.wrap_kernel("tanh_backward.default")(lambda original, *args: original(*args) * bool(next(calls) % 32))
+
+
+@fault("activations-swallow-nan", area="training", aims=("test_non_finite_gradients_are_not_hidden",))
+def activations_swallow_nan() -> None:
+    """GELU is built for fast math, and turns NaN into zero."""
+    kit.wrap_kernel("gelu.default")(lambda original, x, **kwargs: original(x.nan_to_num(), **kwargs))
