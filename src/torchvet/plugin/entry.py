@@ -54,7 +54,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if not config.option.vet_backend:
+    if not config.option.vet_backend or config.option.showfixtures:
         return
     from torchvet.plugin.parent import ConformanceRun
 

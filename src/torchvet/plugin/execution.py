@@ -84,11 +84,10 @@ class Executor:
         except Exception:
             return False
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._fixtures.require(item)
         self._backend.manual_seed(self._seed)
-        yield
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

@@ -33,7 +33,7 @@ def _conformance(devices: Sequence[DeviceResults]) -> Iterator[str]:
     for area in sorted({area for areas in outcomes for area in areas}, key=area_order):
         rows.append([_text(area), *(_cell(areas.get(area)) for areas in outcomes)])
     yield from _table(["", *map(_title, devices)], rows)
-    yield f"\nOnly `pass` counts as a pass. Tiers are those of version {tiers.version()}."
+    yield f"\nOnly **pass** counts as a pass. Tiers are those of version {tiers.version()}."
 
 
 def _speed(devices: Sequence[DeviceResults]) -> Iterator[str]:

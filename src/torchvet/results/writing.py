@@ -8,8 +8,9 @@ import platform
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,8 @@ class ResultsWriter:
                 self.moved_to = path.rename(next(name for name in names if not name.exists()))
             self._file = path.open("ab")
         versions = {"torchvet": torchvet.__version__, "python": platform.python_version()}
+        with suppress(PackageNotFoundError):
+            versions["torch"] = version("torch")
         self.write(
             RunRecord(
                 format=FORMAT,

@@ -23,7 +23,7 @@ def footprint(processes: Iterable[psutil.Process]) -> int:
     for process in processes:
         try:
             info = process.memory_full_info()
-        except psutil.AccessDenied:  # macOS shows this only to the process itself
+        except (psutil.AccessDenied, OSError):  # macOS shows this only to the process itself
             own += resident([process])
         except psutil.Error:
             continue

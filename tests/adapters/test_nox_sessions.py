@@ -1,0 +1,29 @@
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+from torchvet.contract.registry import registered
+
+pytest.importorskip("nox")
+NOX = ("-m", "nox", "-f", str(ROOT / "noxfile.py"))
+
+
+def test_every_adapter_has_a_session(project):
+    sessions = {
+        entry["session"] for entry in json.loads(project.python(*NOX, "--list", "--json", "-k", "conformance").output)
+    }
+    assert sessions == {f"conformance-{name}" for name in (*registered(), "rocm")}
+
+
+def test_a_session_without_its_backend_records_why_and_fails(project):
+    out = project.folder / "out.jsonl"
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    run = project.python(*NOX, "--no-install", "-s", "conformance-musa", "--", f"--vet-out={out}", env={"PATH": path})
+    assert run.status == 1
+    assert "musa is unavailable" in run.output
+    assert "Traceback" not in run.output
+    assert [record["available"] for record in run.records("backend")] == [False]

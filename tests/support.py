@@ -1,0 +1,148 @@
+"""Running torchvet as a user does, in child processes."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+import xml.etree.ElementTree as ElementTree
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[1]
+CORE_CHECK = "tensors::test_arithmetic_is_right"
+
+# Hangs in native code with the GIL held. A signal would wake a sleep, but not a mutex that is locked twice.
+FREEZE = """
+def freeze():
+    import ctypes, sys
+    if sys.platform == "win32":
+        ctypes.PyDLL("kernel32").Sleep(0xFFFFFFFF)
+    library, mutex = ctypes.PyDLL(None), ctypes.create_string_buffer(128)
+    library.pthread_mutex_init(mutex, None)
+    library.pthread_mutex_lock(mutex)
+    library.pthread_mutex_lock(mutex)
+
+def segfault():
+    import faulthandler
+    faulthandler._sigsegv()
+"""
+
+# An adapter on the CPU, to which a test adds the members that it needs.
+ADAPTER = """
+import torchvet
+
+class Acme(torchvet.Backend):
+    name = "acme"
+    device_type = "cpu"
+    module = None
+"""
+
+
+@dataclass
+class Finished:
+    status: int
+    output: str
+    folder: Path
+
+    def records(self, kind, file="out.jsonl"):
+        lines = (self.folder / file).read_text(encoding="utf-8").splitlines()
+        return [record for record in map(json.loads, lines) if record["type"] == kind]
+
+    @property
+    def checks(self):
+        """By the last part of the id."""
+        return {record["id"].rpartition("::")[2]: record for record in self.records("check")}
+
+    @property
+    def outcomes(self):
+        return {name: record["outcome"] for name, record in self.checks.items()}
+
+    @property
+    def junit(self):
+        """Each test case's name, and `failure`, `error`, `skipped` or `passed`."""
+        marks = ("failure", "error", "skipped")
+        return {
+            case.get("name"): next((child.tag for child in case if child.tag in marks), "passed")
+            for case in ElementTree.parse(self.folder / "junit.xml").iter("testcase")
+        }
+
+
+class Project:
+    """A user's folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, *parts):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n".join(textwrap.dedent(part) for part in parts), encoding="utf-8")
+        return name
+
+    def adapter(self, members="", name="acme.py"):
+        return self.write(name, FREEZE, ADAPTER + textwrap.indent(textwrap.dedent(members), "    "))
+
+    def start(self, *arguments, env=None, python=sys.executable, **options):
+        return subprocess.Popen(
+            [python, *arguments],
+            cwd=self.folder,
+            env={**os.environ, "PJRT_DEVICE": "CPU", "PYTHONUTF8": "1", "COLUMNS": "200", **(env or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            **{"stdin": subprocess.PIPE, **options},
+        )
+
+    def python(self, *arguments, typed="", **options):
+        with self.start(*arguments, **options) as process:
+            try:
+                output, _ = process.communicate(typed, timeout=400)
+            finally:
+                process.kill()
+        return Finished(process.returncode, output, self.folder)
+
+    def pytest(self, *arguments, **options):
+        return self.python("-m", "pytest", *arguments, **options)
+
+    def vet(self, backend, *arguments, **options):
+        """`pytest --backend`, with a results file and JUnit XML."""
+        return self.pytest("--backend", backend, "--vet-out=out.jsonl", "--junitxml=junit.xml", *arguments, **options)
+
+    def torchvet(self, *arguments, **options):
+        return self.python("-m", "torchvet", *arguments, **options)
+
+
+def eventually(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return result
+
+
+def survivors(processes):
+    """Those that are still running, after a moment to end."""
+
+    def running():
+        found = []
+        for process in processes:
+            try:
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
+            except psutil.NoSuchProcess:
+                pass
+        return found
+
+    eventually(lambda: not running(), seconds=10)
+    return running()
+
+
+def assert_one_clear_message(run, *words):
+    assert run.status not in (0, 1), run.output
+    assert "Traceback" not in run.output
+    [message] = [line for line in run.output.splitlines() if line.lower().startswith("error")]
+    for word in words:
+        assert word in message
