@@ -7,7 +7,7 @@ import pytest
 
 from torchvet.checks import requires
 from torchvet.probes.chores import CHORES
-from torchvet.probes.fallbacks import run_chore, seen_by_profiler, survey
+from torchvet.probes.fallbacks import seen_by_profiler, survey
 
 
 @requires("fallback_watch")
@@ -26,7 +26,7 @@ def test_no_fallback_is_silent(backend, device, fresh_process, measured):
     for chore in CHORES:
         # A chore that cannot run at all is another check's failure.
         with suppress(RuntimeError, AssertionError):
-            seen = seen_by_profiler(partial(run_chore, backend, chore))
+            seen = seen_by_profiler(partial(CHORES[chore], device))
             announced = survey.announced(fresh_process, chore) if seen and backend.fallback_watch() else []
             silent.update(name for name in seen if not is_covered(name, announced))
             watched += 1

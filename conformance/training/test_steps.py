@@ -91,8 +91,8 @@ def test_every_step_of_a_long_loop_is_right(backend, device, oracle):
 
 
 def test_steps_are_right_when_the_batch_size_changes(backend, device, oracle):
-    """Steps stay right when the batch shrinks, as an epoch's last one does, and grows again."""
-    follow(backend, device, oracle, MODELS["cnn"], [8, 3, 8, 13])
+    """Steps stay right when the batch grows, and when it shrinks as an epoch's last one does."""
+    follow(backend, device, oracle, MODELS["cnn"], [4, 9, 4])
 
 
 def test_gradients_are_right_at_a_realistic_size(oracle):

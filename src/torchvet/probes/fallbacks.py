@@ -48,17 +48,12 @@ class Survey:
 survey = Survey()
 
 
-def run_chore(backend: Backend, name: str) -> None:
-    backend.synchronize(*CHORES[name](backend.device(backend.index)))
-    tick()
-
-
 def _watch(backend: Backend, name: str) -> dict[str, Any]:
     watch = backend.fallback_watch()
     assert watch is not None
     try:
         with watch() as operators:
-            run_chore(backend, name)
+            backend.synchronize(*CHORES[name](backend.device(backend.index)))
     except Exception as error:
         return {"error": one_line(error)}
     return {"operators": sorted(operators)}
@@ -68,6 +63,7 @@ def _watch_while_trustworthy(backend: Backend, names: list[str]) -> dict[str, di
     findings = {}
     for name in names:
         finding = findings[name] = _watch(backend, name)
+        tick()
         # An error loses what was announced before it, and may have harmed the device.
         if "error" in finding or (finding["operators"] and _watch(backend, name) != finding):
             break
@@ -78,6 +74,7 @@ def seen_by_profiler(work: Callable[[], object]) -> list[str]:
     """The operators that hand their inputs to `_to_cpu`, as torch's ready-made fallback and its copies do."""
     with torch.autograd.profiler.profile() as profile:
         work()
+    tick()
     callers = {
         event.cpu_parent.name for event in profile.function_events if event.name == "aten::_to_cpu" and event.cpu_parent
     }

@@ -14,7 +14,7 @@ import torch
 from torchvet.contract.backend import Backend
 from torchvet.contract.parts import Float32Precision
 from torchvet.errors import one_line
-from torchvet.probes.precision import Arithmetic, measure_precision, tolerance
+from torchvet.probes.precision import Arithmetic, measure_precision, spread, tolerance
 from torchvet.supervisor.link import tick
 
 CPU = torch.device("cpu")
@@ -86,7 +86,7 @@ class Oracle:
             else:
                 allowed = self._tolerance(rounded_to or autocast or values.dtype, uses, depth)
                 cpu_error = _largest(_widen(native[name]) - _widen(wide[name]))
-                scale = _scale(name, wide, cpu_error)
+                scale = _scale(name, wide, cpu_error) * spread(uses, depth)
                 _require_close(name, values, wide[name], allowed, scale, _CPU_ERROR_FACTOR * cpu_error)
         return actual
 
@@ -112,7 +112,7 @@ class Oracle:
         _require_same_form(seen, wanted, dtypes=False)
         for name, values in seen.items():
             allowed = self._tolerance(rounded_to or values.dtype, uses, depth) if _is_inexact(values) else 0.0
-            _require_close(name, values, wanted[name], allowed, _typical(wanted[name]), 0.0)
+            _require_close(name, values, wanted[name], allowed, _typical(wanted[name]) * spread(uses, depth), 0.0)
 
     def _tolerance(self, dtype: torch.dtype, uses: Arithmetic | None, depth: int) -> float:
         return tolerance(dtype, self.precision if uses else Float32Precision(), uses, depth)

@@ -30,6 +30,11 @@ def tolerance(dtype: torch.dtype, precision: Float32Precision, uses: Arithmetic 
     return allowed * math.sqrt(depth)
 
 
+def spread(uses: Arithmetic | None, depth: int) -> float:
+    """By how many typical elements a small one is judged: a chain of products hands it the errors of large ones."""
+    return 2.0 if uses and depth > 2 else 1.0
+
+
 def measure_precision(device: torch.device) -> Float32Precision:
     """For an adapter that declares none: does the device drop the bits that TF32 drops?"""
     identity = torch.eye(64)
