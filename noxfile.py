@@ -24,6 +24,8 @@ ADAPTERS = sorted(path.stem for path in Path(__file__).with_name("backends").glo
 VENDOR_STACKS = ("npu", "mlu", "musa", "hpu")
 EXTRAS = ("dml", "vulkan", "xla")
 INDEXES = {"xpu": "https://download.pytorch.org/whl/xpu", "rocm": "https://download.pytorch.org/whl/rocm7.1"}
+if sys.platform == "win32":  # there PyPI's torch has no CUDA
+    INDEXES["cuda"] = "https://download.pytorch.org/whl/cu126"
 DIRECTML_PYTHONS = ("3.12", "3.11", "3.10")
 
 
@@ -43,14 +45,14 @@ def install_without_torch(session: nox.Session) -> None:
 
 
 def directml_python() -> str | None:
-    """None if this interpreter will do; otherwise the newest that torch-directml has wheels for."""
+    """The newest interpreter here that torch-directml has wheels for, or None for the running one."""
     if "{}.{}".format(*sys.version_info) in DIRECTML_PYTHONS:
         return None
     for version in DIRECTML_PYTHONS:
         for command in ([f"python{version}"], ["py", f"-{version}"]):
             if shutil.which(command[0]) and subprocess.run([*command, "-V"], capture_output=True).returncode == 0:
                 return version
-    return DIRECTML_PYTHONS[0]
+    return None  # pip will refuse, and the session records that
 
 
 def add_conformance_session(name: str) -> None:

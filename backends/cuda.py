@@ -20,7 +20,7 @@ class Cuda(torchvet.Backend):
         return "integrated" if torch.cuda.get_device_properties(index).is_integrated else "discrete"
 
     def driver_version(self) -> str:
-        return f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
+        return f"ROCm runtime {torch.version.hip}" if torch.version.hip else f"CUDA runtime {torch.version.cuda}"
 
     def float32_precision(self) -> Float32Precision:
         if not torch.version.hip and torch.cuda.get_device_capability(self.index) < (8, 0):

@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -59,7 +60,7 @@ class Mps(torchvet.Backend):
         return (torch.float16,) if torch.__version__ >= "2.5" else ()
 
     def grad_scaler(self) -> Callable[..., Any] | None:
-        return super().grad_scaler() if torch.__version__ >= "2.8" else None
+        return partial(torch.amp.GradScaler, "mps") if torch.__version__ >= "2.8" else None
 
     def fallback_watch(self) -> FallbackWatch:
         return watch_warnings("on the MPS backend and will fall back")

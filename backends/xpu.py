@@ -1,8 +1,6 @@
 """Intel GPUs."""
 
 import importlib.util
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -23,10 +21,6 @@ class Xpu(torchvet.Backend):
 
     def autocast_dtypes(self) -> tuple[torch.dtype, ...]:
         return (torch.float16, torch.bfloat16) if torch.xpu.is_bf16_supported() else (torch.float16,)
-
-    def grad_scaler(self) -> Callable[..., Any] | None:
-        # The generic scaler inverts its scale in float64, on the device.
-        return None if "float64" in self.absent_dtypes() else super().grad_scaler()
 
     def pinning(self) -> Pinning:
         return Pinning.standard("xpu")

@@ -44,12 +44,14 @@ def test_devices_lists_every_backend_though_some_are_broken(project):
 
 def test_all_is_every_usable_real_device(project):
     project.write("acme_vet.py", ADAPTER + "    def device_count(self): return 2")
-    install_plugin(project, **{"torchvet.backends": "acme = acme_vet"})
+    project.write("dying_vet.py", ADAPTER.replace("acme", "dying") + "    def load(self): __import__('os')._exit(3)")
+    install_plugin(project, **{"torchvet.backends": "acme = acme_vet\ndying = dying_vet"})
     run = project.vet("all", CORE_CHECK)
     checked = [record["backend"] for record in run.records("check")]
     assert {"cpu", "lazy", "acme:0", "acme:1"} <= set(checked)
     assert not any(name.startswith("sim") for name in checked)
     assert "Not available here:" in run.output
+    assert "Warning: dying is installed, but broken: crash while loading" in run.output
 
 
 def test_an_adapters_environment_is_set_before_torch_is_imported(project):

@@ -42,6 +42,7 @@ FILES = {
         (["--backend=cpu", "--area=autocats"], ["autocats"]),
         (["--backend=cpu", "--baseline=missing.json"], ["cannot read baseline missing.json"]),
         (["--backend=cpu", "--baseline=other.json"], ["covers xpu, not cpu"]),
+        (["--backend=cpu", "--resume", "--seed=5"], ["cannot resume out.jsonl", "seed 5"]),
         (["--backend=cpu", "--update-baseline"], ["baseline file's name"]),
         (["--backend=cpu", "no_such_file.py"], ["neither a file"]),
         (["--backend=cpu", CORE_CHECK + "t"], [f"Did you mean {CORE_CHECK}?"]),

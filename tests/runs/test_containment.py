@@ -187,12 +187,21 @@ def test_a_backend_that_dies_on_every_check_ends_the_run_early(project):
     assert run.status == 1
 
 
-def test_a_backend_that_cannot_restart_leaves_the_rest_notrun(project):
-    adapter = project.adapter("def load(self): assert not __import__('os').path.exists('gone'), 'driver is gone'")
+@pytest.mark.parametrize(
+    ("index", "reason"), [(0, "A is gone, and B has taken its place"), (1, "there is no acme:1")], ids=["first", "last"]
+)
+def test_a_lost_gpu_leaves_the_rest_notrun(project, index, reason):
+    adapter = project.adapter(
+        """
+        names = "B" if __import__("os").path.exists("gone") else "AB"
+        def device_count(self): return len(self.names)
+        def device_name(self, index): return self.names[index]
+        """
+    )
     checks = project.write("test_two.py", FREEZE, "def test_a(): open('gone', 'w'); segfault()", "def test_b(): pass")
-    run = project.vet(adapter, checks)
-    assert run.outcomes == {"test_a": "crash", "test_b": "notrun"}
-    assert "driver is gone" in run.checks["test_b"]["message"]
+    run = project.vet(f"{adapter}:{index}", checks)
+    assert (run.status, run.outcomes) == (1, {"test_a": "crash", "test_b": "notrun"})
+    assert reason in run.checks["test_b"]["message"]
 
 
 INTERRUPTED_CHECKS = """

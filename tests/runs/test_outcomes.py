@@ -162,6 +162,30 @@ def test_a_backend_that_computes_wrongly_is_unavailable(project):
     assert (backend["available"], backend["reason"][:38]) == (False, "a tiny computation gave [0.0, 0.0, 0.0")
 
 
+def test_other_styles_of_test_are_no_false_passes(project):
+    project.write("own/test_absent.py", "import pytest\npytest.importorskip('no_such_module')")
+    project.write(
+        "own/test_styles.py",
+        """
+        import unittest
+
+        class Case(unittest.TestCase):
+            def test_unit_fails(self): self.assertEqual(1, 2)
+            def test_unit_skips(self): self.skipTest("not here")
+
+            def test_subtest_fails(self):
+                with self.subTest():
+                    self.assertEqual(1, 2)
+        """,
+    )
+    assert project.vet("cpu", "own").outcomes == {
+        "test_subtest_fails": "fail",
+        "test_unit_fails": "fail",
+        "test_unit_skips": "skip",
+        "test_absent.py": "skip",
+    }
+
+
 def test_a_tier_that_did_not_run_whole_is_not_earned(project):
     run = project.vet("cpu", CORE_CHECK, "--vet-require-tier=inference")
     assert (run.status, run.junit["tier_inference_is_earned[cpu]"]) == (1, "failure")

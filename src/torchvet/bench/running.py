@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torchvet.bench.statistics import Speedup
 from torchvet.contract.registry import Spec
-from torchvet.errors import BackendUnavailable
+from torchvet.errors import BackendUnavailable, TorchvetError
 from torchvet.hosting.host import Host, explain
 from torchvet.report import wording
 from torchvet.results.records import BenchRecord
@@ -61,7 +61,7 @@ def _measurements(host: Host, sizes: Sequence[int]) -> Iterator[tuple[int, Messa
                 child.close()
         except Died as death:
             fields = {"verdict": "failed", "message": f"{death.outcome}: {explain(death)}"}
-        except BackendUnavailable as error:
+        except TorchvetError as error:  # it was there a moment ago
             fields = {"verdict": "failed", "message": str(error)}
         yield size, fields
 

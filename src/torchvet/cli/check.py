@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from torchvet.cli import options
 from torchvet.results.vocabulary import AREAS, TIERS
@@ -34,6 +35,8 @@ _RESUMED = (
     "timeout",
     "startup_timeout",
     "max_memory",
+    "baseline",
+    "require_tier",
 )
 
 
@@ -68,6 +71,9 @@ def check(**chosen: Any) -> None:
 
     CHECKS are ids of checks, parts of the suite, or files of your own checks. Default: the whole suite.
     """
+    is_rerun = chosen["checks"] and all("::" in name for name in chosen["checks"])
+    if is_rerun and click.get_current_context().get_parameter_source("out") == ParameterSource.DEFAULT:
+        chosen["out"] = options.RESULTS_FOLDER / "rerun.jsonl"  # the whole run's results stay in place
     if chosen["resume"] and chosen["out"].is_file() and chosen["out"].stat().st_size:
         from torchvet.results.reading import read_results
 

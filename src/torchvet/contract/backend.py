@@ -199,7 +199,9 @@ class Backend:
         if torch.float16 not in self.autocast_dtypes():
             return None
         own: Callable[..., Any] | None = getattr(self._call("amp"), "GradScaler", None)
-        return own or partial(torch.amp.GradScaler, self.device_type)
+        if own or "float64" in self.absent_dtypes():  # the generic scaler inverts its scale in float64
+            return own
+        return partial(torch.amp.GradScaler, self.device_type)
 
     def rng_state(self) -> RngState | None:
         if not self._has("get_rng_state", "set_rng_state"):

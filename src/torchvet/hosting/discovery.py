@@ -9,7 +9,7 @@ from multiprocessing.pool import ThreadPool
 
 from torchvet.contract.registry import ALL, Spec, parse_spec, registered
 from torchvet.errors import BackendUnavailable, TorchvetError
-from torchvet.hosting.host import Host, backend_record
+from torchvet.hosting.host import WHILE_LOADING, Host, backend_record
 from torchvet.results.records import BackendRecord
 from torchvet.supervisor.limits import Limits
 
@@ -27,8 +27,10 @@ def discover(limits: Limits, specs: Sequence[Spec] = (), *, real_only: bool = Fa
     specs = specs or [Spec(name) for name in registered()]
     # This pool's threads are daemons, so Ctrl-C does not wait for a backend that hangs.
     with ThreadPool(min(4, os.cpu_count() or 1)) as pool:
-        by_backend = pool.map(lambda spec: _devices(spec, limits, real_only), specs, chunksize=1)
-    found = [device for devices in by_backend for device in devices]
+        by_backend = pool.map_async(lambda spec: _devices(spec, limits, real_only), specs, chunksize=1)
+        while not by_backend.ready():
+            by_backend.wait(0.2)  # on Windows Ctrl-C cannot break a wait without a timeout
+    found = [device for devices in by_backend.get() for device in devices]
     return sorted(found, key=lambda device: (not device.record.available, device.record.adapter != "cpu"))
 
 
@@ -41,6 +43,9 @@ def expand(names: Sequence[str], limits: Limits, say: Callable[[str], None]) -> 
         usable = [device.spec for device in real if device.record.available]
         if others := [device.record.backend for device in real if not device.record.available]:
             say(f"Not available here: {', '.join(others)}. `torchvet devices` says why.")
+        for record in (device.record for device in real):
+            if not record.available and (record.device_names or WHILE_LOADING in record.reason):
+                say(f"Warning: {record.backend} is installed, but broken: {record.reason.splitlines()[0]}")
         if not usable:
             raise TorchvetError("no backend is usable here, not even cpu; `torchvet devices` says why")
         specs += usable

@@ -26,6 +26,7 @@ _FIXED_ENVIRONMENT = {
     "PYTEST_PLUGINS": "",
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
 }
+WHILE_LOADING = "while loading"
 _HARNESS_FRAME = re.compile(
     r'  File ".*([\\/](_pytest|pluggy)[\\/]|torchvet[\\/](hosting|plugin|supervisor)[\\/]|<frozen importlib)'
 )
@@ -61,7 +62,7 @@ class Host:
             while "facts" in (answer := child.receive()):
                 facts |= answer["facts"]
         except Died as death:
-            raise BackendUnavailable(f"{death.outcome} while loading: {explain(death)}") from death
+            raise BackendUnavailable(f"{death.outcome} {WHILE_LOADING}: {explain(death)}") from death
         except BaseException:
             child.kill()
             raise

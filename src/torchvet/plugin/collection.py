@@ -50,12 +50,12 @@ def suite_modules(session: pytest.Session) -> list[pytest.Module]:
     return modules
 
 
-def describe(item: pytest.Item) -> Check:
+def describe(item: pytest.Item | pytest.Collector) -> Check:
     marks = list(item.iter_markers())
     names = list(dict.fromkeys(mark.name for mark in marks))
     area = next((name for name in names if name in AREAS), OTHER_AREA)
     path = _shown_path(item.path)
-    name = item.nodeid.partition("::")[2]
+    name = item.nodeid.partition("::")[2] or item.name
     function = inspect.unwrap(item.function) if isinstance(item, pytest.Function) else None
     return Check(
         id=f"{area if item.path.is_relative_to(CONFORMANCE) else path}::{name}",

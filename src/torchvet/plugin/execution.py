@@ -6,6 +6,7 @@ import json
 import re
 import time
 import traceback
+import unittest
 from collections.abc import Generator
 from pathlib import Path
 
@@ -42,14 +43,14 @@ class Executor:
         self._fixtures = Fixtures(backend, spec, limits)
         self._seed = 0
         self._verdict = Verdict("error")
-        self._decided = False
+        self._raised = False
         config.pluginmanager.register(self._fixtures)
         config.pluginmanager.register(self)
 
     def run(self, item: pytest.Item, seed: int) -> Verdict:
         self._seed = seed
         self._verdict = Verdict("error", "the check's body was never called")
-        self._decided = False
+        self._raised = False
         began = time.perf_counter()
         # With no next item every fixture is torn down, so no check depends on another.
         runtestprotocol(item, log=False, nextitem=None)
@@ -94,20 +95,21 @@ class Executor:
         self, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         tick()
+        report = yield  # only now does `call` hold a unittest case's error
         if call.excinfo is not None:
             verdict = _judge(call.excinfo.value)
             # The first thing that went wrong stands; a broken teardown spoils anything else.
-            if not self._decided or self._verdict.outcome not in WENT_WRONG:
-                self._verdict, self._decided = verdict, True
-        elif call.when == "call":
-            self._verdict, self._decided = Verdict("pass"), True
-        return (yield)
+            if not self._raised or self._verdict.outcome not in WENT_WRONG:
+                self._verdict, self._raised = verdict, True
+        elif call.when == "call" and not self._raised:
+            self._verdict = Verdict("pass")
+        return report
 
 
 def _judge(error: BaseException) -> Verdict:
     if isinstance(error, Unsupported):
         return Verdict("unsupported", str(error))
-    if isinstance(error, pytest.skip.Exception):
+    if isinstance(error, pytest.skip.Exception | unittest.SkipTest):
         return Verdict("skip", str(error))
     if isinstance(error, Died):  # of a process that the check started
         return Verdict(error.outcome, f"in a fresh process: {explain(error)}")

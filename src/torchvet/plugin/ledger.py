@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import torchvet
 from torchvet.errors import TorchvetError
 from torchvet.plugin.messages import Check, Verdict
 from torchvet.results import tiers
 from torchvet.results.baseline import Baseline, Expectation, differs, standing
 from torchvet.results.reading import DeviceResults, merge, read_results
-from torchvet.results.records import BackendRecord, CheckRecord
+from torchvet.results.records import BackendRecord, CheckRecord, RunRecord
 from torchvet.results.text import anonymous, printable
 from torchvet.results.vocabulary import WENT_WRONG
 from torchvet.results.writing import ResultsWriter, require_results_path, require_writable
@@ -33,7 +34,8 @@ class Ledger:
         self._baseline: Baseline | None = None
         self._sections: dict[str | None, dict[str, Expectation]] = {}
         self._earlier: dict[str | None, DeviceResults] = {}
-        self._resumes: str | None = None
+        self._resumes: RunRecord | None = None
+        self.recalled = 0
         if baseline:
             self._baseline = Baseline() if update_baseline and not baseline.exists() else Baseline.read(baseline)
             if update_baseline:
@@ -42,7 +44,7 @@ class Ledger:
             require_results_path(out)
             if resume and out.is_file() and out.stat().st_size:
                 runs = read_results(out).runs
-                self._resumes = runs[-1].start.run
+                self._resumes = runs[-1].start
                 self._earlier = {device.backend.device: device for device in merge(runs)}
 
     def admit(self, backend: BackendRecord) -> None:
@@ -70,8 +72,15 @@ class Ledger:
     def open(self, options: dict[str, Any], plan: Sequence[tuple[BackendRecord, Check]]) -> None:
         for backend, check in plan:
             self.devices[backend.device].planned[check.area] += 1
+        if earlier := self._resumes:
+            then = f"torchvet {earlier.versions.get('torchvet')} and seed {earlier.options.get('seed')}"
+            now = f"torchvet {torchvet.__version__} and seed {options['seed']}"
+            if earlier.command != "check" or then != now:
+                raise TorchvetError(
+                    f"cannot resume {self._out}: it holds a {earlier.command} run with {then}, not {now}"
+                )
         if self._out:
-            self.writer = ResultsWriter(self._out, "check", options, self._resumes)
+            self.writer = ResultsWriter(self._out, "check", options, earlier.run if earlier else None)
             for device in self.devices.values():
                 device.backend.planned = dict(device.planned)
                 self.writer.write(device.backend)
@@ -79,7 +88,10 @@ class Ledger:
     def recall(self, backend: BackendRecord, check: Check) -> CheckRecord | None:
         """The check's result in the run that is being resumed, which then counts in this one."""
         record = self._earlier_record(backend, check)
-        return self._count(record) if record and record.outcome != "notrun" else None
+        if record is None or record.outcome == "notrun":
+            return None
+        self.recalled += 1
+        return self._count(record)
 
     def enter(self, backend: BackendRecord, check: Check, verdict: Verdict, seed: int) -> CheckRecord:
         earlier = self._earlier_record(backend, check)

@@ -138,7 +138,8 @@ class ConformanceRun:
         # Other plugins may reorder checks, but those of one backend stay together.
         items = sorted(session.items, key=lambda item: self._runners.index(self._checks[item][0]))
         plan = [(item, *self._checks[item]) for item in items]
-        self._ledger.open(self._settings.recorded(), [(runner.record, check) for _, runner, check in plan])
+        options = self._settings.recorded([runner.spec for runner in self._runners])
+        self._ledger.open(options, [(runner.record, check) for _, runner, check in plan])
         if (writer := self._ledger.writer) and writer.moved_to:
             self._say(f"The earlier {writer.path} is kept as {writer.moved_to.name}.")
         for position, (item, runner, check) in enumerate(plan):
@@ -161,6 +162,8 @@ class ConformanceRun:
             record = self._ledger.enter(runner.record, check, verdict, seed)
             if record.outcome == "notrun":
                 self._gave_up[record.backend] = record.message
+        elif record.outcome == "pass" and isinstance(runner, SupervisedRunner):
+            runner.last_passed = check
         relay.relay_check(item, check, record, self._ledger.expectation(record), self._settings.rerun(runner.spec))
 
     def _objections(self) -> Iterator[tuple[str, str, str]]:
@@ -216,6 +219,8 @@ class ConformanceRun:
         terminalreporter.write(summary(self._ledger.devices.values(), colour=terminalreporter.hasmarkup))
         if not self._ledger.anything_executed():
             terminalreporter.line("No check was executed, so nothing is known.", red=True)
+        if self._ledger.recalled:
+            terminalreporter.line(f"Resumed: {self._ledger.recalled} of these results are from the earlier run.")
         if self._ledger.writer:
             terminalreporter.line(f"Results: {self._ledger.writer.path}")
 

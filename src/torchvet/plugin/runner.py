@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from torchvet.contract.registry import Spec
-from torchvet.errors import BackendUnavailable
+from torchvet.errors import BackendUnavailable, TorchvetError
 from torchvet.hosting.host import Host, explain, with_output
 from torchvet.plugin.messages import Check, Verdict
 from torchvet.plugin.targets import Targets
@@ -56,7 +56,7 @@ class SupervisedRunner:
         self._child: Child | None = None
         self._memory_at_start = 0
         self._deaths = 0
-        self._last_passed: Check | None = None
+        self.last_passed: Check | None = None
         self._examination_helps = True
         self._gave_up = ""
         try:
@@ -76,7 +76,7 @@ class SupervisedRunner:
         elif verdict.outcome in ("pass", "fail"):
             self._deaths = 0
         if verdict.outcome == "pass":
-            self._last_passed = check
+            self.last_passed = check
         return verdict
 
     def close(self) -> None:
@@ -103,16 +103,21 @@ class SupervisedRunner:
         self._take_output(self._child)
 
     def _worker(self) -> Child | None:
-        if self._child is None and not self._gave_up:
-            try:
-                self._start()
-            except (BackendUnavailable, CannotCollect):
-                time.sleep(1)  # a driver may still be recovering from the last crash
-                try:
-                    self._start()
-                except (BackendUnavailable, CannotCollect) as error:
-                    self._gave_up = f"no new worker could be started: {error}"
+        if self._child is None and not self._gave_up and self._restart():
+            time.sleep(1)  # a driver may still be recovering from the last crash
+            self._gave_up = self._restart()
         return self._child
+
+    def _restart(self) -> str:
+        """Returns what went wrong, if anything did."""
+        try:
+            self._start()
+        except (TorchvetError, CannotCollect) as error:
+            return f"no new worker could be started: {error}"
+        if self._host.record.device != self.record.device:  # when a GPU drops out, another takes its index
+            self.kill()
+            return f"{self.record.device_name} is gone, and {self._host.record.device_name} has taken its place"
+        return ""
 
     def _attempt(self, check: Check) -> Verdict:
         child = self._worker()
@@ -151,7 +156,7 @@ class SupervisedRunner:
 
     def _consider_giving_up(self) -> None:
         self._deaths = 0
-        if self._last_passed is None or self._attempt(self._last_passed).outcome != "pass":
+        if self.last_passed is None or self._attempt(self.last_passed).outcome != "pass":
             self.kill()
             self._gave_up = f"the backend died on {MOST_DEATHS} checks in a row"
 

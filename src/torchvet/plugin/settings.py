@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,15 +70,18 @@ class Settings:
                 command += [f"--{name.replace('_', '-')}", str(value).removesuffix(".0")]
         return command
 
-    def recorded(self) -> dict[str, Any]:
+    def recorded(self, specs: Sequence[Spec]) -> dict[str, Any]:
         """The `options` of the `run` record, from which `torchvet check --resume` repeats the selection."""
         return {
-            "backends": [anonymous(backend) for backend in self.backends],
+            # Not `all`: a device that has died since must not drop out of a resumed run.
+            "backends": [anonymous(str(spec)) for spec in specs],
             "checks": [anonymous(argument) for argument in self.arguments],
             "areas": self.areas,
             "level": self.level,
             "keyword": self.option.keyword,
             "markers": self.option.markexpr,
             "isolated": self.isolated,
+            "baseline": self.baseline and anonymous(str(self.baseline)),
+            "require_tier": self.required_tiers,
             **{name: getattr(self.option, f"vet_{name}") for name in _RERUN_OPTIONS},
         }

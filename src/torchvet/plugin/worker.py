@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Generator
 from dataclasses import astuple
 
 import pytest
@@ -13,6 +14,7 @@ from torchvet.contract.backend import Backend
 from torchvet.contract.registry import Spec
 from torchvet.plugin.collection import ExtraNodes, describe, register_markers, suite_modules
 from torchvet.plugin.execution import Executor
+from torchvet.plugin.messages import Check, Verdict
 from torchvet.supervisor.limits import Limits
 from torchvet.supervisor.link import Link, Message
 
@@ -47,6 +49,8 @@ class Worker:
         self._backend = backend
         self._request = request
         self._errors: list[str] = []
+        # Files that skip themselves whole, as with `importorskip`. Each counts as one check.
+        self._skipped: list[tuple[Check, Verdict]] = []
 
     def pytest_configure(self, config: pytest.Config) -> None:
         register_markers(config)
@@ -59,20 +63,30 @@ class Worker:
         session.perform_collect(self._request["own_paths"])
         return True
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
         self._link.tick()
+        if report.skipped and isinstance(report.longrepr, tuple):
+            self._skipped.append((describe(collector), Verdict("skip", report.longrepr[2])))
         if report.failed:
             self._errors.append(f"{report.nodeid} could not be collected:\n{report.longreprtext}")
+        return report
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         checks = [describe(item) for item in session.items]
         counts = Counter(check.id for check in checks)
         self._errors += [f"two checks have the id {name}" for name, count in counts.items() if count > 1]
-        self._link.send({"checks": [astuple(check) for check in checks], "errors": self._errors})
         items = {check.id: item for check, item in zip(checks, session.items, strict=True)}
+        skipped = {check.id: verdict for check, verdict in self._skipped}
+        checks += [check for check, _ in self._skipped]
+        self._link.send({"checks": [astuple(check) for check in checks], "errors": self._errors})
         while (order := self._link.receive()) is not None:
             if "run" in order:
-                self._link.send(vars(self._executor.run(items[order["run"]], order["seed"])))
+                name = order["run"]
+                self._link.send(vars(skipped.get(name) or self._executor.run(items[name], order["seed"])))
             else:
                 self._link.send({"sound": self._executor.is_sound()})
         return True

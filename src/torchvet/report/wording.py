@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from decimal import Decimal
 
 from torchvet.results.records import BackendRecord, BenchRecord
 from torchvet.results.tiers import TierResult
@@ -46,4 +47,9 @@ def tier_sentence(tier: TierResult) -> str:
 def speed(bench: BenchRecord) -> str:
     if bench.speedup is None:
         return f"{bench.verdict}: {bench.message.partition(chr(10))[0]}"
-    return f"{bench.verdict}: {bench.speedup:.2g}x ({bench.speedup_low:.2g} to {bench.speedup_high:.2g})"
+    middle, low, high = (_two_digits(value or 0) for value in (bench.speedup, bench.speedup_low, bench.speedup_high))
+    return f"{bench.verdict}: {middle}x ({low} to {high})"
+
+
+def _two_digits(value: float) -> str:
+    return f"{Decimal(f'{value:.2g}'):f}"

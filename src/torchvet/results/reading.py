@@ -125,7 +125,7 @@ def results_files(paths: Iterable[Path]) -> Iterator[Path]:
 def merge(runs: Iterable[Run]) -> list[DeviceResults]:
     """Group records by device id. For each check the latest run wins, but `notrun` replaces nothing."""
     runs = sorted(runs, key=lambda run: run.start.started)
-    resumed = {run.start.resumes for run in runs}
+    resumed = {(run.start.resumes, record.device) for run in runs for record in run.records}
     devices: dict[str | None, DeviceResults] = {}
     for run in runs:
         for record in run.records:
@@ -133,7 +133,7 @@ def merge(runs: Iterable[Run]) -> list[DeviceResults]:
                 device = devices.setdefault(record.device, DeviceResults(record))
                 device.backend = record
                 device.planned |= Counter(record.planned)
-                device.cut_short |= not run.ended and run.start.run not in resumed
+                device.cut_short |= not run.ended and (run.start.run, record.device) not in resumed
             elif record.device not in devices:
                 raise TorchvetError(f"run {record.run} has results for {record.backend} but no 'backend' record")
             elif isinstance(record, CheckRecord):
