@@ -52,7 +52,8 @@ def test_mixed_precision_gradients_are_right(device, oracle, dtype):
 def test_model_learns_in_mixed_precision(backend, device, dtype, measured):
     """Thirty steps under autocast, scaled if the dtype is float16 and there is a scaler, quarter a network's loss."""
     make_scaler = backend.grad_scaler() if dtype == torch.float16 else None
-    scaler = make_scaler(init_scale=1024.0) if make_scaler else None
+    # The first steps overflow at this scale, and must be skipped.
+    scaler = make_scaler(init_scale=2.0**24, backoff_factor=2.0**-6) if make_scaler else None
     net = mlp().to(device)
     optimizer = torch.optim.Adam(net.parameters(), 0.01)
     batch = [part.to(device) for part in MODELS["mlp"].batch(16)]

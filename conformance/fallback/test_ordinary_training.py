@@ -9,9 +9,11 @@ from torchvet.checks import requires
 from torchvet.probes.chores import CHORES
 from torchvet.probes.fallbacks import seen_by_profiler, survey
 
+NEEDS = {"mixed_precision": requires("autocast")}
+
 
 @requires("fallback_watch")
-@pytest.mark.parametrize("chore", CHORES)
+@pytest.mark.parametrize("chore", [pytest.param(name, marks=NEEDS.get(name, ())) for name in CHORES])
 def test_no_operator_falls_back(fresh_process, measured, chore):
     """The backend announces no fallback to the CPU in this piece of ordinary training."""
     operators = measured["operators"] = survey.announced(fresh_process, chore)
@@ -22,15 +24,15 @@ def test_no_fallback_is_silent(backend, device, fresh_process, measured):
     """Where the profiler shows ordinary training taking an operator to the CPU, the backend announces a fallback."""
     if device.type == "cpu":
         pytest.skip("the device is the CPU")
-    silent, watched = set(), 0
+    silent, watched = set(), []
     for chore in CHORES:
         # A chore that cannot run at all is another check's failure.
         with suppress(RuntimeError, AssertionError):
-            seen = seen_by_profiler(partial(CHORES[chore], device))
+            seen = seen_by_profiler(partial(CHORES[chore], backend))
             announced = survey.announced(fresh_process, chore) if seen and backend.fallback_watch() else []
             silent.update(name for name in seen if not is_covered(name, announced))
-            watched += 1
-    assert watched, "no piece of ordinary training runs"
+            watched.append(chore)
+    assert set(watched) - set(NEEDS), "no piece of ordinary training runs"
     operators = measured["operators"] = sorted(silent)
     assert not operators, f"ran on the CPU without a word: {', '.join(operators)}"
 

@@ -53,7 +53,7 @@ def _watch(backend: Backend, name: str) -> dict[str, Any]:
     assert watch is not None
     try:
         with watch() as operators:
-            backend.synchronize(*CHORES[name](backend.device(backend.index)))
+            backend.synchronize(*CHORES[name](backend))
     except Exception as error:
         return {"error": one_line(error)}
     return {"operators": sorted(operators)}

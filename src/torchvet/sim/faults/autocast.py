@@ -1,5 +1,6 @@
 """Faults in autocast."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,6 +10,13 @@ from torchvet.sim import autocast
 from torchvet.sim.faults import fault, kit
 from torchvet.sim.internals import DEVICE_TYPE
 from torchvet.sim.internals.dispatch import Kernel
+
+
+def _forget_with_the_cache(forget: Callable[[], None]) -> None:
+    @kit.wrap(autocast, "clear_cache")
+    def _(original: Kernel) -> None:
+        original()
+        forget()
 
 
 @fault(
@@ -99,7 +107,7 @@ def autocast_keeps_casts_for_good() -> None:
 def autocast_caches_by_address() -> None:
     """Within a region every square matrix's cast is kept under its address, which may be freed and used again."""
     casts: dict[int, Tensor] = {}
-    kit.wrap(autocast, "clear_cache")(lambda original: (original(), casts.clear()))
+    _forget_with_the_cache(casts.clear)
 
     @kit.wrap(autocast, "cast")
     def _(original: Kernel, tensor: Tensor, dtype: torch.dtype) -> Any:
@@ -112,7 +120,7 @@ def autocast_caches_by_address() -> None:
 def cached_cast_loses_its_gradient() -> None:
     """A cast that comes from the cache is cut off from its weight."""
     handed_out: list[Tensor] = []
-    kit.wrap(autocast, "clear_cache")(lambda original: (original(), handed_out.clear()))
+    _forget_with_the_cache(handed_out.clear)
 
     @kit.wrap(autocast, "cast")
     def _(original: Kernel, tensor: Tensor, dtype: torch.dtype) -> Any:
@@ -135,8 +143,16 @@ def cached_cast_loses_its_gradient() -> None:
 def autocast_is_one_switch_for_the_process() -> None:
     """Products are lowered while any region is open: whatever its thread or device type, and under a disabled one."""
     regions: list[object] = []
-    kit.wrap(torch.autocast, "__enter__")(lambda original, region: (regions.append(region), original(region))[1])
-    kit.wrap(torch.autocast, "__exit__")(lambda original, *args: (regions.pop(), original(*args))[1])
+
+    @kit.wrap(torch.autocast, "__enter__")
+    def _(original: Kernel, region: object) -> Any:
+        regions.append(region)
+        return original(region)
+
+    @kit.wrap(torch.autocast, "__exit__")
+    def _(original: Kernel, *args: Any) -> Any:
+        regions.pop()
+        return original(*args)
 
     @kit.wrap_operator("mm.default", "addmm.default")
     def _(original: Kernel, *factors: Tensor, **options: Any) -> Any:

@@ -29,11 +29,12 @@ def optimizers_fall_back() -> None:
 @fault(
     "scattered-operators-fall-back",
     area="fallback",
-    aims=_chores("cnn relu_cnn unet gru dropout losses metrics"),
+    aims=_chores("cnn relu_cnn unet gru dropout losses metrics mixed_precision"),
 )
 def scattered_operators_fall_back() -> None:
     """A few operators of ordinary models run on the CPU, most of them only in the backward pass."""
     kit.fall_back("convolution_backward", "_thnn_fused_gru_cell_backward", "native_dropout", "smooth_l1_loss", "topk")
+    kit.fall_back("_amp_update_scale_")
 
 
 @fault("fallback-is-announced-once", area="fallback", aims=_chores("mlp transformer decoder"))
