@@ -12,16 +12,16 @@ from torchvet.sim.kernels.arithmetic import map_tensors, round_mantissa
 
 _BACKWARD_KERNELS = """
     convolution_backward max_pool2d_with_indices_backward native_batch_norm_backward native_layer_norm_backward
-    gelu_backward tanh_backward sigmoid_backward threshold_backward silu_backward _softmax_backward_data
+    gelu_backward tanh_backward sigmoid_backward threshold_backward _softmax_backward_data
     embedding_dense_backward upsample_nearest2d_backward _thnn_fused_lstm_cell_backward_impl
     _thnn_fused_gru_cell_backward nll_loss_backward mse_loss_backward binary_cross_entropy_backward
 """
 
 
 def _as_if_contiguous(tensor: Tensor) -> Tensor:
-    """What a kernel reads if it ignores strides and offset. Past the storage's end it starts over."""
+    """What a kernel reads if it ignores strides and offset. Past the storage's end it finds zeros."""
     stored = tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0)
-    return stored[torch.arange(tensor.numel()) % len(stored)].view(tensor.shape)
+    return torch.cat([stored, tensor.new_zeros(tensor.numel())])[: tensor.numel()].view(tensor.shape)
 
 
 @fault(
