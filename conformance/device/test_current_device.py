@@ -27,8 +27,8 @@ def test_unindexed_device_is_the_current_one(current, device, other_device):
     for selected in (other_device, device):
         current.set(selected.index)
         assert current.get() == selected.index
-        assert torch.ones(2, device=device.type).device == selected
-        assert torch.ones(2).to(device.type).device == selected
+        for tensor in (torch.ones(2, device=device.type), torch.ones(2).to(device.type)):
+            assert tensor.device == selected, f"with {selected} current, a new tensor is on {tensor.device}"
 
 
 def test_selecting_an_absent_device_is_refused(backend, current):
@@ -55,7 +55,7 @@ def test_device_context_restores_after_an_error(current, use, device, other_devi
     """An exception passes through a device context, which still restores the device."""
     with pytest.raises(KeyError), use(other_device.index):
         raise KeyError
-    assert current.get() == device.index
+    assert current.get() == device.index, "the context left its device selected"
 
 
 def test_work_elsewhere_keeps_the_current_device(backend, current, device, other_device):
@@ -82,5 +82,5 @@ def test_current_device_belongs_to_its_thread(current, device, other_device):
 
     with ThreadPoolExecutor(1) as thread:
         assert thread.submit(select).result() == other_device
-        assert current.get() == device.index
+        assert current.get() == device.index, "another thread changed this one's current device"
         assert torch.ones(2, device=device.type).device == device

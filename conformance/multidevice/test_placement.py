@@ -91,9 +91,10 @@ def test_module_moves_from_one_device_to_another(device, other_device, oracle):
         return model.state_dict() | {f"{name}.grad": parameter.grad for name, parameter in model.named_parameters()}
 
     expected = {name: tensor.cpu() for name, tensor in contents().items()}
-    model.to(other_device)
-    assert {tensor.device for tensor in contents().values()} == {other_device}
-    oracle.assert_equal(contents(), expected, "the moved model")
+    for place in (other_device, device):
+        model.to(place)
+        assert {tensor.device for tensor in contents().values()} == {place}
+        oracle.assert_equal(contents(), expected, f"the model moved to {place}")
 
 
 @requires("memory_stats")

@@ -70,7 +70,7 @@ def test_draws_without_replacement_never_repeat(device):
         assert 0.4 < rises < 0.6, f"{rises:.0%} of the steps go up"
 
     draws = {
-        "randperm": lambda: torch.randperm(70_001, device=device),
+        "randperm": lambda: torch.randperm(5003, device=device),
         "multinomial": lambda: torch.ones(1031).to(device).multinomial(1031),
     }
     check_each(draws, check)

@@ -86,9 +86,10 @@ def seeded_draw(backend, seed):
     return torch.randn(64, device=backend.device(backend.index)).cpu().tolist()
 
 
-def test_seed_gives_the_same_draws_in_a_new_process(backend, fresh_process, seed):
+def test_seed_gives_the_same_draws_in_a_new_process(backend, oracle, fresh_process, seed):
     """A seed gives the same draws in every process, so that a run can be reproduced."""
-    assert fresh_process(seeded_draw, seed) == seeded_draw(backend, seed)
+    there, here = fresh_process(seeded_draw, seed), seeded_draw(backend, seed)
+    oracle.assert_equal(torch.tensor(there), torch.tensor(here), "the new process's draw")
 
 
 @requires("rng_state")

@@ -52,7 +52,7 @@ def test_state_dict_loads_across_devices(device, oracle):
     oracle.assert_equal(returned.state_dict(), source.state_dict(), "the state back on the CPU")
 
 
-def test_training_resumes_from_a_checkpoint(device, oracle):
+def test_training_resumes_from_a_checkpoint(backend, device, oracle):
     """A model and its optimizer, restored from a checkpoint, take the step that the originals take."""
     mlp = MODELS["mlp"]
 
@@ -61,12 +61,12 @@ def test_training_resumes_from_a_checkpoint(device, oracle):
         return model, torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 
     original, resumed, file = start(), start(), io.BytesIO()
-    training_step(*original, *mlp.batch())
+    backend.synchronize(training_step(*original, *mlp.batch()))
     torch.save([part.state_dict() for part in original], file)
     file.seek(0)
     for part, state in zip(resumed, torch.load(file), strict=True):
         part.load_state_dict(state)
     batch = mlp.batch()
     for model, optimizer in (original, resumed):
-        training_step(model, optimizer, *batch)
+        backend.synchronize(training_step(model, optimizer, *batch))
     oracle.assert_close(resumed[0].state_dict(), original[0].state_dict(), "the resumed model", depth=mlp.depth)

@@ -163,6 +163,6 @@ def test_python_numbers_pass_both_ways_unchanged(device):
 def test_printing_shows_the_values(device):
     """A device tensor can be printed and formatted, and shows the values that it holds."""
     for values in (torch.tensor([1.5, -2.25, torch.nan]), torch.arange(2000)):
-        digits = repr(values).removesuffix(")")
-        assert repr(values.to(device)).startswith(digits)
+        printed = repr(values.to(device))
+        assert printed.startswith(repr(values).removesuffix(")")), f"{values!r} is printed as {printed}"
     assert f"{torch.tensor(0.125).to(device):.2e}" == "1.25e-01"

@@ -1,5 +1,7 @@
 """Tensors of more than 2^31 elements, where a 32-bit index wraps round. They are built and sampled on the device."""
 
+import gc
+
 import psutil
 import pytest
 import torch
@@ -19,7 +21,13 @@ SAMPLED_ROWS = (0, 2**16 - 1, 2**16, ROWS - 1)
 
 @pytest.fixture
 def require_room(backend, device):
+    def make_room():
+        gc.collect()  # the traceback of a failed check holds on to its tensors
+        if release := backend.cache_release():
+            release()
+
     def require(nbytes):
+        make_room()
         stats = backend.memory_stats()
         has_reading = stats and stats.free_and_total
         free = stats.free_and_total(device)[0] if has_reading else backend.total_memory(backend.index)
@@ -30,8 +38,7 @@ def require_room(backend, device):
             pytest.skip(f"the device and the host do not both have {nbytes / 2**30:.0f} GiB with room to spare")
 
     yield require
-    if release := backend.cache_release():
-        release()
+    make_room()
 
 
 def labels(dtype):

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from torchvet.checks import level
 from torchvet.probes.samples import numbered, whole_numbers
 from torchvet.probes.subcases import check_each, compare_each
 
@@ -59,18 +60,23 @@ def test_far_positions_are_exact(device, oracle, length):
 
 
 def test_any_dimension_may_pass_16_bits(oracle):
-    """Products, reductions and transposes are right with more than 65,535 rows, columns, terms or batches."""
+    """Products, reductions and transposes are right with more than 65,535 rows, columns or terms."""
     operators = {
         "rows": lambda x: x @ x[:2],
         "columns": lambda x: x[:2] @ x.T,
         "terms": lambda x: x.T @ x,
-        "batches": lambda x: torch.bmm(x[:, :, None], x[:, None, :]),
         "sums": lambda x: [x.sum(0), x.sum(1)],
         "transpose": lambda x: x.T.contiguous(),
     }
     values = whole_numbers(PAST_16_BITS, 2)
     values[:2] = torch.tensor([[1.0, 2.0], [-3.0, 1.0]])
     compare_each(oracle, operators, values, exact=True)
+
+
+@level("full")  # a tile for each tiny matrix takes a software device a minute
+def test_batched_product_may_pass_16_bits(oracle):
+    """A batched matrix product is right with more than 65,535 matrices."""
+    oracle.compare(torch.bmm, *whole_numbers(2, PAST_16_BITS, 2, 2), exact=True)
 
 
 def test_layers_take_inputs_past_16_bits(oracle):

@@ -12,7 +12,7 @@ from torchvet.sim.internals.dispatch import Kernel
 @fault(
     "peer-copy-to-a-lower-index-is-blank",
     area="multidevice",
-    aims=("test_copies_between_every_pair_are_right", "test_model_split_over_two_devices_trains"),
+    aims=("test_copies_between_every_pair_are_right", "test_model_split_*", "test_module_moves_*"),
 )
 def peer_copy_to_a_lower_index_is_blank() -> None:
     """Peer access works one way only: a copy to a device with a lower index delivers zeros."""
@@ -25,7 +25,7 @@ def peer_copy_to_a_lower_index_is_blank() -> None:
 @fault(
     "peer-copy-is-a-bare-transfer",
     area="multidevice",
-    aims=("test_copy_is_ordered_with_*", "test_copies_between_devices_honour_*", "test_module_moves_*"),
+    aims=("test_copy_is_ordered_with_*", "test_copies_between_devices_honour_*"),
 )
 def peer_copy_is_a_bare_transfer() -> None:
     """A copy between devices neither waits for the source's queued work, nor honours the source's offset."""

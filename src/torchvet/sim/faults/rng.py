@@ -110,7 +110,7 @@ def samplers_take_shortcuts() -> None:
         lambda original, x, p, *args, **options: original(x, 0.5, *args, **options)
     )
     kit.wrap_kernel("exponential_")(lambda original, x, rate=1, **options: original(x, 1, **options))
-    kit.wrap_kernel("randperm.generator_out")(lambda original, n, out, **options: original(n, out=out).random_(n))
+    kit.wrap_kernel("randperm.generator_out")(lambda original, n, **options: original(n, **options).random_(n))
     kit.wrap_kernel("normal_")(lambda original, x, *args, **options: _on_dense(original, x, *args, **options))
     kit.wrap_kernel("uniform_")(lambda original, x, *args, **options: x.copy_(original(x.float(), *args, **options)))
 

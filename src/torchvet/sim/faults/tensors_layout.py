@@ -23,7 +23,6 @@ def _as_if_dense(tensor: torch.Tensor) -> torch.Tensor:
     aims=(
         *("test_copy_reads_any_layout", "test_copy_writes_any_layout", "test_copy_converts_and_broadcasts"),
         *("test_copy_of_unaligned_bytes_is_exact", "test_copy_between_parts_of_one_tensor"),
-        "test_channels_last_changes_no_values",
     ),
 )
 def copy_is_a_plain_memcpy() -> None:
@@ -42,11 +41,11 @@ def copy_is_a_plain_memcpy() -> None:
 @fault(
     "kernels-ignore-strides",
     area="tensors",
-    aims=("test_operators_read_through_a_view", "test_operators_write_through_a_view", "test_any_sequence_of_views*"),
+    aims=("test_operators_*_through_a_view", "test_any_sequence_of_views_*", "test_channels_last_changes_no_values"),
 )
 def kernels_ignore_strides() -> None:
-    """`neg` and `add_` take a view for a dense tensor at the start of its storage."""
-    kit.wrap_kernel("neg.default")(lambda original, tensor: original(_as_if_dense(tensor)))
+    """`neg`, `add_` and convolution take a view for a dense tensor at the start of its storage."""
+    kit.wrap_kernel("neg.default", "convolution.default")(lambda original, x, *args: original(_as_if_dense(x), *args))
 
     @kit.wrap_kernel("add_.Tensor")
     def _(original: Kernel, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -23,7 +23,7 @@ from torchvet.sim.kernels.arithmetic import map_tensors
 def kernels_skip_their_tail() -> None:
     """Several kernels work in groups of four elements, and do not read those left over at the end of a long input."""
 
-    @kit.wrap_kernel("cos", "le", "where.self", "sum", "topk", "flip")
+    @kit.wrap_kernel("cos", "le", "where.self", "sum", "sort.stable", "flip")
     def _(original: Kernel, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         seen = tensor.flatten().clone()
         seen[max(16, len(seen) // 4 * 4) :] = 0
@@ -114,12 +114,14 @@ def kernel_cache_ignores_scalars() -> None:
     aims=(
         *("test_long_*[past-16-bits]", "test_far_positions_are_exact[past-16-bits]", "test_scans_and_sorts_*"),
         *("test_any_dimension_may_pass_16_bits", "test_layers_take_inputs_past_16_bits", "test_hundreds_of_tensors_*"),
-        "test_integer_arithmetic_is_exact[int8]",
+        *("test_batched_product_may_pass_16_bits", "test_integer_arithmetic_is_exact[int8]"),
     ),
 )
 def narrow_launch_parameters() -> None:
     """Several kernels read only 65,535 rows, `cat` only 128 inputs, and shifts of int8 only six bits."""
-    kit.wrap_kernel("add.Tensor", "max", "argmax", "bmm", "convolution", "cumsum")(partial(_reading_only, 2**16 - 1))
+    kit.wrap_kernel("add.Tensor", "max", "argmax", "mm", "bmm", "convolution", "cumsum")(
+        partial(_reading_only, 2**16 - 1)
+    )
     kit.wrap_kernel("cat.default")(lambda original, parts, *args: original(_blank_after(128, parts), *args))
     kit.wrap_kernel("__rshift__")(lambda original, x, bits: original(x & 63 if x.dtype == torch.int8 else x, bits))
 
