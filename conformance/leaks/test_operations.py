@@ -78,7 +78,7 @@ def test_what_is_kept_for_each_novelty_is_bounded(backend, device, measured, all
             result = torch.add(result, result, alpha=1 + number / NOVELTIES) * (2 + number / NOVELTIES)
         backend.synchronize(result)
         durations.append(time.perf_counter() - began)
-        if number == 200 and min(durations[100:]) * NOVELTIES > allowance / 4:
+        if number == 200 and min(durations[100:]) * NOVELTIES > allowance / 2:
             pytest.skip("memory is still rising, and the device compiles too slowly to fill a cache within --timeout")
 
     assert_no_leak(backend, side, step, measured, limit=NOVELTIES - 1)

@@ -29,7 +29,7 @@ def test_held_memory_covers_live_tensors(backend, memory):
     blocks = []
     for size in (MB // 2, 8 * MB, 96 * MB):
         blocks.append(memory.block(size))
-        live = memory.read() if backend.memory_stats() else sum(block.nbytes for block in blocks)
+        live = max(sum(block.nbytes for block in blocks), memory.read() if backend.memory_stats() else 0)
         for name, held in figures(memory).items():
             assert held >= live, f"{name} is {held:,} bytes, with {live:,} allocated"
 
@@ -51,14 +51,15 @@ def test_freed_memory_is_used_again(memory):
 @requires("cache_release")
 def test_emptying_the_cache_gives_memory_back(memory):
     """Emptying the cache returns the memory of dropped tensors, large and small, to the driver."""
-    for size, count in ((64 * MB, 1), (MB // 2, 128)):
+    # An allocator may keep one spare block, of up to 256 MiB.
+    for size, count in ((384 * MB, 1), (MB, 384)):
         before = figures(memory)
         blocks = [memory.block(size) for _ in range(count)]
         del blocks
         memory.release()
         for name, held in figures(memory).items():
             rise = held - before[name]
-            assert rise < 32 * MB, f"{name} is still up by {rise:,} bytes after {count} x {size:,} were released"
+            assert rise <= 256 * MB, f"{name} is still up by {rise:,} bytes after {count} x {size:,} were released"
 
 
 @requires("cache_release")

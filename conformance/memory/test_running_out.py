@@ -26,15 +26,17 @@ def too_much(backend, device, memory):
     """Caps the device a little above what is held, and gives a size far over the cap that the device has room for."""
     warm = MODELS["mlp"]
     loss_and_gradients(warm.build().to(device), *(part.to(device) for part in warm.batch()))  # for the workspaces
+    # An allocator may take a heap of 1 GiB for its first large block. That must come before the cap, and stay.
+    anchor = memory.block(16 * MB)
     memory.release()
     held = max([*memory.held().values(), memory.read() if backend.memory_stats() else 0])
-    # An allocator may already hold a heap of 1 GiB, and serve smaller requests from it.
     size = min((backend.total_memory(backend.index) or 4096 * MB) // 2, 1280 * MB)
     if size < 2 * HEADROOM:
         pytest.skip("the device has too little memory")
     backend.memory_cap()(held + HEADROOM, device)
     yield size
     backend.memory_cap()(None, device)
+    del anchor
 
 
 def refusal(backend, work):

@@ -42,7 +42,7 @@ def assert_no_leak(
     The backend is synchronized after each step, while what the step returns is alive. A step that is a whole
     epoch says how many `batches` it has, since the thresholds for memory are for one.
     """
-    gauges = _host_gauges(batches) if side == "host" else _device_gauges(backend, batches)
+    gauges = _host_gauges(batches, window) if side == "host" else _device_gauges(backend, batches)
 
     def completed_step(number: int) -> None:
         result = step(number)
@@ -94,13 +94,14 @@ def _total(count: Callable[[psutil.Process], int]) -> int:
     return total
 
 
-def _host_gauges(batches: int) -> Sequence[Gauge]:
+def _host_gauges(batches: int, window: int) -> Sequence[Gauge]:
     handles = getattr(psutil.Process, "num_handles" if sys.platform == "win32" else "num_fds")
+    drift = 2.5 / window  # the system's own pools come and go by one or two
     return [
         Gauge("host memory", "bytes", host_memory, threshold=16 * KB * batches, budget=_BUDGET),
         # macOS allows a process 256 open files.
-        Gauge("open handles", "handles", lambda: _total(handles), threshold=0.005, budget=150),
-        Gauge("threads", "threads", lambda: _total(psutil.Process.num_threads), threshold=0.005, budget=300),
+        Gauge("open handles", "handles", lambda: _total(handles), threshold=drift, budget=150),
+        Gauge("threads", "threads", lambda: _total(psutil.Process.num_threads), threshold=drift, budget=300),
     ]
 
 

@@ -9,14 +9,14 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from torchvet.supervisor.link import tick
 
 _READINGS_IN_A_WINDOW = 10
 # In steps. A fast leak must be seen before it does harm.
 _WIDEST_SPACING = 20
-# A run is cut into this many stretches. The first two are warm-up, and the others give three rates.
+# A run is cut into this many stretches, of which the first is warm-up.
 STRETCHES = 6
 
 
@@ -41,18 +41,20 @@ class Gauge:
 
     @property
     def lasting_rate(self) -> float:
-        """Growth for each step. Taking each stretch's floor drops spikes, and the median drops a single jump."""
+        """Growth for each step, from one stretch to the next. Floors drop spikes; the median, one jump or fall."""
         length = len(self.readings) // STRETCHES
         if not length:
             return 0.0
-        ends = [len(self.readings) - length * back for back in reversed(range(STRETCHES - 1))]
-        floors = [min(value for _, value in self.readings[start:end]) for start, end in pairwise(ends)]
-        steps = self.readings[length][0] - self.readings[0][0]
-        return statistics.median(later - earlier for earlier, later in pairwise(floors)) / steps
+        values = [value for _, value in self.readings]
+        floors = [min(values[end - length : end]) for end in range(2 * length + 1, len(values) + 1)]
+        rises = [later - earlier for earlier, later in zip(floors, floors[length:], strict=False)]
+        return statistics.median(rises) / (self.readings[length][0] - self.readings[0][0])
 
     @property
     def is_over_budget(self) -> bool:
-        return self.readings[-1][1] - self.readings[0][1] > self.budget and self.lasting_rate > self.threshold
+        """By growth that lasts: a pool that is taken in one jump does not count."""
+        (first_step, first), (last_step, last) = self.readings[0], self.readings[-1]
+        return last - first > self.budget and self.lasting_rate * (last_step - first_step) > self.budget / 2
 
     def leaks(self, window: int) -> bool:
         return not self.is_level(window) and self.lasting_rate > self.threshold

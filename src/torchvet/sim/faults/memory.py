@@ -14,7 +14,7 @@ from torchvet.sim.internals.dispatch import Kernel
 @fault(
     "allocated-counts-the-cache",
     area="memory",
-    aims=("test_allocated_follows*", "test_views_share*", "test_resizing*", "test_activations*"),
+    aims=("test_allocated_follows*", "test_views_share*", "test_resizing*"),
 )
 def allocated_counts_the_cache() -> None:
     """The count of allocated bytes is really that of reserved ones."""
@@ -31,6 +31,16 @@ def allocated_counts_the_cache() -> None:
 def counters_stay_at_zero() -> None:
     """The counts of allocated and reserved bytes are stubs that say 0."""
     kit.disable(kit.device_module(), "memory_allocated", "memory_reserved", result=0)
+
+
+@fault("backward-keeps-the-activations", area="memory", aims=("test_activations_are_kept_only*",))
+def backward_keeps_the_activations() -> None:
+    """What was saved for the backward pass lives as long as the loss does."""
+
+    @kit.wrap(torch.autograd, "backward")
+    def _(original: Kernel, *args: Any, **kwargs: Any) -> None:
+        kwargs.pop("retain_graph", None)
+        original(args[0], args[1] if args[1:] else kwargs.pop("grad_tensors", None), True, *args[3:], **kwargs)
 
 
 @fault("no-op-reset-peak", area="memory", aims=("test_the_peak_remembers*",))
@@ -101,9 +111,8 @@ def video_memory_is_never_given_back() -> None:
 
     @kit.wrap(Allocator, "free")
     def _(original: Kernel, books: Allocator, address: int, nbytes: int) -> None:
-        original(books, address, nbytes)
-        if nbytes > MIB:
-            books.unmanaged += nbytes
+        if nbytes <= MIB:
+            original(books, address, nbytes)
 
 
 @fault("empty-cache-unmaps-live-blocks", area="memory", aims=("*_spares_live_tensors", "test_any_sequence_of_alloc*"))

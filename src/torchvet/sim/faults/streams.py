@@ -56,7 +56,7 @@ def synchronize_skips_side_streams() -> None:
 
 @fault("synchronize-only-submits", area="streams", aims=("test_synchronize_leaves_no_work_behind",))
 def synchronize_only_submits() -> None:
-    """Synchronize returns with half the work still running, so answers are right and timings are not."""
+    """Synchronize returns with most of the work still running, so answers are right and timings are not."""
     running: list[float] = []
 
     @kit.wrap_kernel("mm")
@@ -68,7 +68,7 @@ def synchronize_only_submits() -> None:
 
     @kit.wrap(copies, "download")
     def _(original: Kernel, *args: Any) -> None:
-        time.sleep(sum(running))
+        time.sleep(3 * sum(running))
         running.clear()
         original(*args)
 
