@@ -158,7 +158,11 @@ def first_process_locks_the_device() -> None:
 @fault("forked-child-hangs", area="device", aims=("test_forked_child_works_or_refuses",))
 def forked_child_hangs() -> None:
     """A forked child that uses the device waits for a driver thread that it does not have."""
-    kit.wrap(devices, "refuse_if_forked")(lambda original: devices.is_forked() and kit.freeze())
+
+    @kit.wrap(devices, "refuse_if_forked")
+    def _(original: Kernel) -> None:
+        if devices.is_forked():
+            kit.freeze()
 
 
 @fault(
