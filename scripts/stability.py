@@ -21,7 +21,7 @@ from torchvet.results.vocabulary import WENT_WRONG
 from torchvet.sim import profiles
 
 # cpu stands twice: an odd number of turns gives each device both idle and busy runs.
-DEVICES = (("cpu", ""), *(("sim", profile) for profile in profiles.PROFILES), ("cpu", ""))
+DEVICES = (("cpu", ""), ("sim", "exact"), ("sim", "gpu"), ("sim", "dml"), ("cpu", ""))
 
 
 @contextmanager

@@ -55,7 +55,6 @@ USES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("use", USES)
 def test_unusual_operators_are_right(device, oracle, measured, use):
     """Operators that often fall back give the CPU's answers, and put them on the device where they belong."""

@@ -3,6 +3,7 @@
 import torch
 
 from torchvet.sim import autocast, devices, memory, module, operators, profiles, rng, streams, timeline
+from torchvet.sim.allocator import allocators
 from torchvet.sim.backing import HiddenBacking
 from torchvet.sim.internals import DEVICE_TYPE, backend, dispatch, overrides
 
@@ -13,6 +14,8 @@ def is_done() -> bool:
 
 def install(profile: profiles.Profile) -> None:
     profiles.activate(profile)
+    for allocator in allocators:
+        allocator.capacity = profile.capacity or allocator.capacity
     if profile.hides_memory and HiddenBacking.is_possible():
         memory.backing = HiddenBacking()
     devices.guard_against_fork()

@@ -17,6 +17,8 @@ class Profile:
     gpu_arithmetic: bool = False
     # Device memory stays out of the host's RSS.
     hides_memory: bool = False
+    # Bytes on each device, where that is not the allocator's default.
+    capacity: int | None = None
     refused_dtypes: frozenset[str] = frozenset()
     fatal_dtypes: frozenset[str] = frozenset()
     # Operators that run on the CPU, with a warning.
@@ -27,6 +29,7 @@ PROFILES = {
     profile.name: profile
     for profile in (
         Profile(name="exact"),
+        Profile(name="large", capacity=12 * 2**30),
         Profile(name="gpu", gpu_arithmetic=True),
         Profile(
             name="dml",

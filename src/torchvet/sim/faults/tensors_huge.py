@@ -1,30 +1,24 @@
-"""Faults that show only past 2^31 elements. Each makes the device large enough to hold as many."""
+"""Faults that show only past 2^31 elements."""
 
 from typing import Any
 
 import torch
 
-from torchvet.sim.allocator import allocators
 from torchvet.sim.faults import fault, kit
 from torchvet.sim.internals.dispatch import Kernel
 
 _LIMIT = 2**31
 
 
-def _enlarge() -> None:
-    for allocator in allocators:
-        allocator.capacity = 12 * 2**30
-
-
 @fault(
     "huge-cat-leaves-its-tail",
     area="tensors",
+    profile="large",
     report="https://github.com/pytorch/pytorch/issues/189960",
     aims=("test_cat_passes_31_bits",),
 )
 def huge_cat_leaves_its_tail() -> None:
     """`cat` does not write the part of its result that lies past 2^31 elements."""
-    _enlarge()
 
     @kit.wrap_kernel("cat.default")
     def _(original: Kernel, *args: Any) -> Any:
@@ -37,12 +31,12 @@ def huge_cat_leaves_its_tail() -> None:
 @fault(
     "32-bit-offsets-wrap-round",
     area="tensors",
+    profile="large",
     report="https://github.com/MooreThreads/torch_musa/issues/147",
     aims=("test_elementwise_*_31_bits", "test_reductions_*_31_bits", "test_whole_equals_its_pieces_past_31_bits"),
 )
 def offsets_wrap_round() -> None:
     """Past 2^31 elements, several kernels read from the start of their input again."""
-    _enlarge()
 
     @kit.wrap_kernel("add.Tensor", "mul_.Tensor", "max.default")
     def _(original: Kernel, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -1,0 +1,54 @@
+"""Rules that hold for the suite as a whole, and for what is stored about it."""
+
+import re
+
+import pytest
+from support import ROOT
+
+from torchvet.contract.registry import Spec, registered
+from torchvet.plugin.runner import SupervisedRunner
+from torchvet.plugin.targets import Targets
+from torchvet.results import tiers
+from torchvet.results.baseline import Baseline
+from torchvet.results.vocabulary import TIERS, WENT_WRONG
+from torchvet.supervisor.limits import Limits
+
+BASELINES = sorted(ROOT.glob("reports/baselines/*.json"))
+
+
+@pytest.fixture(scope="module")
+def checks():
+    runner = SupervisedRunner(Spec("cpu"), Limits.of(), Targets([]), ROOT, seed=0, echo=None)
+    runner.close()
+    assert runner.problems == []
+    return {check.id: check for check in runner.checks}
+
+
+def test_every_check_states_its_promise(checks):
+    assert [name for name, check in checks.items() if not check.promise.endswith(".")] == []
+
+
+def test_tiers_list_real_checks(checks):
+    assert {name for tier in TIERS for name in tiers.members(tier)} <= checks.keys()
+
+
+def test_level_quick_establishes_training_without_any_capability(checks):
+    members = [checks[name] for name in tiers.members("training")]
+    assert [check.id for check in members if check.level != "quick" or "requires" in check.markers] == []
+
+
+def test_checks_know_no_vendor():
+    names = "|".join(name for name in registered() if name != "cpu")
+    pattern = re.compile(rf"""["']({names})["':]|torch\.({names})\b|torchvet\.sim""")
+    sources = [*ROOT.glob("conformance/*/*.py"), *ROOT.glob("src/torchvet/probes/*.py")]
+    assert [path.name for path in sources if pattern.search(path.read_text(encoding="utf-8"))] == []
+
+
+@pytest.mark.parametrize("path", BASELINES, ids=lambda path: path.stem)
+def test_a_baseline_covers_the_suite_and_confirms_each_defect(checks, path):
+    [expectations] = Baseline.read(path).backends.values()
+    assert expectations.keys() == {name for name, check in checks.items() if check.level != "full"}
+    for name, expected in expectations.items():
+        if WENT_WRONG & set(expected.outcomes):
+            scripts = re.findall(r"defects/[\w/]+\.py", expected.reason)
+            assert scripts and all((ROOT / "reports" / script).is_file() for script in scripts), name
