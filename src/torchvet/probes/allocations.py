@@ -42,9 +42,8 @@ class Memory:
 
     def part(self, name: str) -> Callable[[torch.device], object]:
         """A field of `MemoryStats`. Without it the check is `unsupported`."""
-        return getattr(self._backend.memory_stats(), name, None) or unsupported(
-            f"the backend's memory statistics have no {name}"
-        )
+        part: Callable[[torch.device], object] | None = getattr(self._backend.memory_stats(), name, None)
+        return part or unsupported(f"the backend's memory statistics have no {name}")
 
     def read(self, name: str = "allocated") -> int:
         self.settle()

@@ -108,7 +108,7 @@ def fork_inherits_the_pinning_lock() -> None:
         is_locked[0] = next(forks) % 3 == 0 and threading.active_count() > 1
 
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=before, after_in_child=lambda: is_locked[0] and kit.freeze())
+        os.register_at_fork(before=before, after_in_child=lambda: kit.freeze() if is_locked[0] else None)
 
 
 @fault(

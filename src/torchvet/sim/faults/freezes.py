@@ -56,7 +56,7 @@ def hang_at_exit() -> None:
 @fault("slow-first-update", area="freezes", aims=("test_training_starts_promptly",))
 def slow_first_update() -> None:
     """Each model's first optimizer step compiles for 8 s."""
-    _before_each_update(lambda done: done or time.sleep(8))
+    _before_each_update(lambda done: time.sleep(0 if done else 8))
 
 
 @fault(
@@ -69,10 +69,10 @@ def large_networks_stall() -> None:
     """Training starts only after 8 s if the network and its batch take over 256 KiB."""
 
     @kit.wrap(torch.autograd, "backward")
-    def _(original: Kernel, *args: Any, **kwargs: Any) -> None:
-        if allocators[0].allocated() > MIB // 4:
+    def _(original: Kernel, loss: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(loss, torch.Tensor) and not loss.is_cpu and allocators[0].allocated() > MIB // 4:
             time.sleep(8)
-        original(*args, **kwargs)
+        original(loss, *args, **kwargs)
 
 
 @fault(
@@ -109,7 +109,7 @@ def kernel_cache_has_one_entry() -> None:
 @fault("periodic-stall", area="freezes", aims=("test_no_step_of_a_warm_loop_stalls",))
 def periodic_stall() -> None:
     """Every 100th training step stalls for 2 s."""
-    _before_each_update(lambda done: done % 100 == 99 and time.sleep(2))
+    _before_each_update(lambda done: time.sleep(2 if done % 100 == 99 else 0))
 
 
 @fault("steps-get-ever-slower", area="freezes", aims=("test_steps_do_not_get_slower",))

@@ -70,7 +70,7 @@ def backward_leaks_on_the_device() -> None:
 )
 def backward_leaks_in_lumps_on_the_host() -> None:
     """Training loses 64 KiB a step on the host, in one lump at every 80th step."""
-    _at_each_backward(lambda number: number % 80 or kit.leak_host_memory(80 * 64 * KIB))
+    _at_each_backward(lambda number: kit.leak_host_memory(0 if number % 80 else 80 * 64 * KIB))
 
 
 @fault(
