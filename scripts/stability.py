@@ -40,7 +40,8 @@ def busy_cores(count: int) -> Iterator[None]:
 @click.command(help=__doc__)
 @click.option("--runs", default=10, show_default=True)
 @click.option("--only", type=click.Choice(["idle", "busy"]), help="Only that half of the runs.")
-def main(runs: int, only: str | None) -> None:
+@click.option("--spinners", default=os.cpu_count(), help="Processes that make a run busy; 0 if other work does.")
+def main(runs: int, only: str | None, spinners: int) -> None:
     alarms = 0
     for seed in range(runs):
         backend, profile = DEVICES[seed % len(DEVICES)]
@@ -48,7 +49,7 @@ def main(runs: int, only: str | None) -> None:
         if only not in (None, load):
             continue
         began = time.monotonic()
-        with busy_cores((os.cpu_count() or 1) if load == "busy" else 0):
+        with busy_cores(spinners if load == "busy" else 0):
             results = run_checks([f"--backend={backend}", f"--seed={seed}"], {profiles.VARIABLE: profile})
         outcomes = tally(Counter(record.outcome for record in results.values()))
         click.echo(
