@@ -1,5 +1,7 @@
 """Errors whose message is meant for the user, and is shown without a traceback."""
 
+import re
+
 
 class TorchvetError(Exception):
     """Bad input: an unknown backend, a broken adapter file, an unreadable results file."""
@@ -7,6 +9,13 @@ class TorchvetError(Exception):
 
 class BackendUnavailable(TorchvetError):
     """The backend exists but cannot compute on this machine."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Most vendors raise a plain RuntimeError, each in words of its own."""
+    words = r"out.of.memory|not enough .*memory|allocation failed|resource.exhausted|can't allocate memory"
+    by_type = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return by_type or (isinstance(error, RuntimeError) and bool(re.search(words, str(error), re.IGNORECASE)))
 
 
 def one_line(error: BaseException) -> str:

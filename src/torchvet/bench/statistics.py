@@ -4,28 +4,37 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean, stdev
-from typing import Literal
+from typing import Literal, NamedTuple
 
-ROUNDS = 7
-# Student's t for a two-sided 95% interval over that many rounds.
-_T = 2.447
-# A difference of less than this factor decides nothing.
-MARGIN = 1.1
+from torchvet.results.vocabulary import MARGIN
+
+PROCESSES = 3
+# In each process.
+ROUNDS = 4
+# Student's t, two-sided, by the number of samples. A bench gives dozens of verdicts, so 95% alone would not do.
+_T_95 = {PROCESSES: 4.303, ROUNDS: 3.182}
+_T_99_9 = {PROCESSES * ROUNDS: 4.437}
 
 
-@dataclass(frozen=True)
-class Speedup:
+class Speedup(NamedTuple):
     estimate: float
     low: float
     high: float
 
     @classmethod
     def of(cls, cpu_times: Sequence[float], device_times: Sequence[float]) -> Speedup:
-        """Rounds are paired, so that a busy spell of the machine weighs on both sides."""
+        """Rounds are paired, so that a busy spell of the machine weighs on both sides.
+
+        The rounds of one process alone give a first impression, which is good only for planning.
+        """
         ratios = [math.log(cpu / device) for cpu, device in zip(cpu_times, device_times, strict=True)]
-        middle, spread = fmean(ratios), _T * stdev(ratios) / math.sqrt(len(ratios))
+        if len(ratios) == ROUNDS:
+            spread = _half_width(ratios, _T_95)
+        else:
+            by_process = [fmean(ratios[start : start + ROUNDS]) for start in range(0, len(ratios), ROUNDS)]
+            spread = max(_half_width(by_process, _T_95), _half_width(ratios, _T_99_9))
+        middle = fmean(ratios)
         return cls(math.exp(middle), math.exp(middle - spread), math.exp(middle + spread))
 
     @property
@@ -33,3 +42,17 @@ class Speedup:
         if self.low > MARGIN:
             return "faster"
         return "slower" if self.high < 1 / MARGIN else "inconclusive"
+
+
+def _half_width(samples: Sequence[float], t: dict[int, float]) -> float:
+    return t[len(samples)] * stdev(samples) / math.sqrt(len(samples))
+
+
+def never_catches_up(cpu_steps: Sequence[float], device_steps: Sequence[float]) -> bool:
+    """From two sizes: whether the device pays more for added work than the CPU, and so loses at every size.
+
+    While launching still fills its time, a GPU is slower too; but then its time hardly grows.
+    """
+    (cpu_before, cpu), (device_before, device) = cpu_steps, device_steps
+    both_are_busy = device > 2 * device_before and cpu > 2 * cpu_before
+    return both_are_busy and device - device_before > MARGIN * (cpu - cpu_before)

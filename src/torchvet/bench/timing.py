@@ -1,84 +1,64 @@
-"""In the worker: one MLP training step, checked and then timed on the device and on the CPU in turn."""
+"""Timing two sides in turn."""
 
 from __future__ import annotations
 
-import copy
-import math
 import time
-from collections.abc import Callable
-
-import torch
-from torch import Tensor, nn
+from typing import Protocol
 
 from torchvet.bench.statistics import ROUNDS
-from torchvet.contract.backend import Backend
-from torchvet.errors import one_line
-from torchvet.probes.models import CLASSES, MODELS, loss_and_gradients, mlp, training_step
-from torchvet.probes.oracle import CPU, Mismatch, Oracle
-from torchvet.supervisor.link import Link, Message, tick
+from torchvet.bench.steps import Place
 
-_ROUND_SECONDS = 0.1
-_WARM_UP_STEPS = 3  # the first builds the optimizer's state; a lazy device compiles the second anew
+_ROUND_SECONDS = 0.04
+_MOST_WARM_UPS = 4
+_STEADY = 0.7
 
 
-def serve(link: Link, backend: Backend, _: Message) -> None:
-    while (order := link.receive()) is not None:
-        try:
-            link.send(_measure(backend, order["size"]))
-        except Mismatch as error:
-            link.send({"verdict": "wrong", "message": str(error)})
-        except Exception as error:
-            link.send({"verdict": "failed", "message": one_line(error)})
+class Side(Protocol):
+    place: Place
+
+    def run(self) -> int:
+        """Do some steps, wait for them, and return how many they were."""
+
+    def finish(self) -> None:
+        """Read a result back."""
 
 
-def _measure(backend: Backend, size: int) -> Message:
-    backend.manual_seed(size)
-    width, batch_size = 64 * size, 16 * size
-    model, batch = mlp(width), (torch.randn(batch_size, width), torch.randint(CLASSES, (batch_size,)))
-    oracle = Oracle(backend)
-    oracle.compare(loss_and_gradients, model, *batch, uses="matmul", depth=MODELS["mlp"].depth)
-    on_device = _Side(model, batch, backend.device(backend.index), backend.synchronize)
-    on_cpu = _Side(model, batch, CPU, lambda *_: None)
-    # An optimizer that does nothing would be fast.
-    oracle.assert_close(on_device.first_update, on_cpu.first_update, "the update", rounded_to=torch.bfloat16)
-    for round_number in range(ROUNDS):
-        for side in (on_cpu, on_device) if round_number % 2 else (on_device, on_cpu):
-            side.time_round()
-    return {
-        "cpu_times": on_cpu.times,
-        "device_times": on_device.times,
-        "cpu_threads": torch.get_num_threads(),
-    }
-
-
-class _Side:
-    """A copy of the model on one device, warmed up. A step includes the batch's transfer."""
-
-    def __init__(
-        self, model: nn.Module, batch: tuple[Tensor, Tensor], device: torch.device, wait: Callable[..., None]
-    ) -> None:
+class Stopwatch:
+    def __init__(self, side: Side) -> None:
+        self.side = side
+        # The first pass builds the optimizer's state, so a device that compiles graphs does so again in the second.
+        self._least = 2 if side.place.device.type == "cpu" else 3
+        # Seconds a step, one figure for each round.
         self.times: list[float] = []
-        self._model = copy.deepcopy(model).to(device)
-        self._optimizer = torch.optim.SGD(self._model.parameters(), lr=0.01, momentum=0.9)
-        self._batch = batch
-        self._wait = wait
-        self._last_updated = list(self._model.parameters())[-1]
-        self._time_steps(1)
-        self.first_update = self._last_updated.detach().cpu() - list(model.parameters())[-1].detach()
-        quickest = min(self._time_steps(1) for _ in range(_WARM_UP_STEPS - 1))
-        self._steps = math.ceil(_ROUND_SECONDS / quickest)
+        self.warm_up_seconds = 0.0
+        self.warm_up_steps = 0
+        self.last_step = 0.0
+
+    def warm_up(self) -> None:
+        """Until a pass is no longer much quicker than the one before."""
+        for done in range(_MOST_WARM_UPS):
+            before = self.last_step
+            seconds, steps = self._time(0.0)
+            self.warm_up_seconds += seconds
+            self.warm_up_steps += steps
+            self.last_step = seconds / steps
+            if done >= self._least - 1 and self.last_step > _STEADY * before:
+                break
 
     def time_round(self) -> None:
-        self.times.append(self._time_steps(self._steps))
+        seconds, steps = self._time(_ROUND_SECONDS)
+        self.times.append(seconds / steps)
 
-    def _time_steps(self, steps: int) -> float:
+    def _time(self, at_least: float) -> tuple[float, int]:
         began = time.perf_counter()
-        for _ in range(steps):
-            loss = training_step(self._model, self._optimizer, *self._batch)
-            self._wait(loss, self._last_updated)
-            tick()
-        (
-            loss.cpu(),
-            self._last_updated.detach().cpu(),
-        )  # so that a synchronize that does not wait gains nothing
-        return (time.perf_counter() - began) / steps
+        steps = self.side.run()
+        while time.perf_counter() - began < at_least:
+            steps += self.side.run()
+        self.side.finish()
+        return time.perf_counter() - began, steps
+
+
+def take_turns(device: Stopwatch, cpu: Stopwatch) -> None:
+    for number in range(ROUNDS):
+        for watch in (cpu, device) if number % 2 else (device, cpu):
+            watch.time_round()

@@ -12,19 +12,24 @@ from torchvet.cli import options
 
 @click.command()
 @options.backends
-@click.option("--workload", multiple=True, type=click.Choice(["mlp"]), expose_value=False, help="What to time.")
-@options.sizes
+@options.bench_plan
 @options.limits
 @options.out(options.RESULTS_FOLDER / "bench.jsonl", "The results file.", "FILE")
-def bench(backends: tuple[str, ...], sizes: list[int], out: Path, **chosen_limits: Any) -> None:
-    """Time a training step against the CPU."""
-    from torchvet.bench.running import run_benchmarks
+def bench(backends: tuple[str, ...], out: Path, **chosen: Any) -> None:
+    """Time workloads against the CPU.
+
+    By default it looks for the size from which the device trains faster, in under two minutes a backend.
+    """
+    from torchvet.bench.inspection import checked_ladders
+    from torchvet.bench.running import probed, rivals, run_benchmarks
     from torchvet.hosting.discovery import expand
     from torchvet.results.writing import require_results_path
     from torchvet.supervisor.limits import Limits
 
-    limits = Limits.of(**chosen_limits)
+    plan = options.take_plan(chosen)
+    limits = Limits.of(**chosen)
     require_results_path(out)
-    status = run_benchmarks(expand(backends or ["all"], limits, click.echo), sizes, limits, out, click.echo)
+    hosts = probed(rivals(expand(backends or ["all"], limits, click.echo), backends), limits)
+    status = run_benchmarks(hosts, checked_ladders(plan, limits), plan, out, click.echo)
     click.echo(f"Results: {out}")
     raise SystemExit(status)

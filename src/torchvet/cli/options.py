@@ -8,19 +8,12 @@ from typing import Any, TypeVar
 
 import click
 
-from torchvet.results.vocabulary import LEVELS
+from torchvet.bench.plan import BUILT_IN, DEFAULT_BUDGET, Plan
+from torchvet.results.vocabulary import LEVELS, MODES, PRECISIONS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 RESULTS_FOLDER = Path("torchvet-results")
-
-
-def _parse_sizes(_context: click.Context, _option: click.Parameter, text: str) -> list[int]:
-    parts = [part.strip() for part in text.split(",")]
-    if not all(part.isascii() and part.isdigit() and int(part) > 0 for part in parts):
-        raise click.BadParameter(f"{text!r} is not a list of positive whole numbers, such as 1,4,16")
-    return sorted({int(part) for part in parts})
-
 
 backends = click.option(
     "--backend",
@@ -30,13 +23,6 @@ backends = click.option(
     help="A name (xpu), a name and index (dml:1), an adapter's .py file, or all (the default). Repeatable.",
 )
 level = click.option("--level", type=click.Choice(LEVELS), help="How deep to go. Default: standard.")
-sizes = click.option(
-    "--sizes",
-    default="1,4,16",
-    show_default=True,
-    callback=_parse_sizes,
-    help="Size N is an MLP of width 64N, on batches of 16N.",
-)
 
 
 def out(default: Path, meaning: str, metavar: str) -> Callable[[Command], Command]:
@@ -52,3 +38,22 @@ def limits(command: Command) -> Command:
     ):
         command = option(command)
     return command
+
+
+def bench_plan(command: Command) -> Command:
+    workloads = f"{', '.join(BUILT_IN)}, or FILE.py:FUNC. Repeatable. Default: the first four."
+    for option in (
+        click.option("--full", is_flag=True, help="Every workload, mode and precision, over whole ladders."),
+        click.option("--budget", type=float, metavar="S", help=f"Seconds a backend. Default: {DEFAULT_BUDGET:g}."),
+        click.option("--sizes", metavar="N,N", help="Time just these sizes, such as 1,4,16."),
+        click.option("--precision", "precisions", multiple=True, type=click.Choice(PRECISIONS), help="Repeatable."),
+        click.option("--mode", "modes", multiple=True, type=click.Choice(MODES), help="Repeatable."),
+        click.option("--workload", "workloads", multiple=True, metavar="W", help=workloads),
+    ):
+        command = option(command)
+    return command
+
+
+def take_plan(chosen: dict[str, Any]) -> Plan:
+    """Remove the options of `bench_plan` from those chosen."""
+    return Plan.of(*(chosen.pop(name) for name in ("workloads", "modes", "precisions", "sizes", "budget", "full")))

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from torchvet.cli import options
+
+if TYPE_CHECKING:
+    from torchvet.results.reading import DeviceResults
 
 MATRIX = "matrix.md"
 
@@ -22,8 +26,16 @@ def report(results: tuple[Path, ...], out: Path) -> None:
 
 def write_report(results: Sequence[Path], out: Path) -> None:
     from torchvet.report.markdown import matrix
-    from torchvet.results.reading import merge, read_results, results_files
     from torchvet.results.writing import replace_file, require_writable
+
+    devices = read_merged(results)
+    require_writable(out / MATRIX)
+    replace_file(out / MATRIX, matrix(devices))
+    click.echo(f"Report: {out / MATRIX}")
+
+
+def read_merged(results: Sequence[Path]) -> list[DeviceResults]:
+    from torchvet.results.reading import merge, read_results, results_files
 
     runs = []
     for path in results_files(results):
@@ -31,6 +43,4 @@ def write_report(results: Sequence[Path], out: Path) -> None:
         if file.cut_off:
             click.echo(f"Warning: the last line of {path} is cut off, and left out.", err=True)
         runs += file.runs
-    require_writable(out / MATRIX)
-    replace_file(out / MATRIX, matrix(merge(runs)))
-    click.echo(f"Report: {out / MATRIX}")
+    return merge(runs)

@@ -10,32 +10,43 @@ import click
 from torchvet.cli import options
 from torchvet.cli.check import run_checks
 from torchvet.cli.report import MATRIX, write_report
+from torchvet.cli.rules import write_rules
 
 
 @click.command()
 @options.backends
 @options.level
-@options.sizes
+@options.bench_plan
 @options.limits
 @options.out(options.RESULTS_FOLDER, "The folder for results and the report.", "DIR")
-def run(backends: tuple[str, ...], level: str | None, sizes: list[int], out: Path, **chosen_limits: Any) -> None:
-    """Check, benchmark and report in one go."""
+def run(backends: tuple[str, ...], level: str | None, out: Path, **chosen: Any) -> None:
+    """Check, benchmark, save the rules for "auto", and report, in one go."""
     from pytest import ExitCode
 
-    from torchvet.bench.running import run_benchmarks
+    from torchvet.bench.inspection import checked_ladders
+    from torchvet.bench.running import probed, rivals, run_benchmarks
     from torchvet.hosting.discovery import expand
     from torchvet.results.writing import require_results_path, require_writable
+    from torchvet.selection.saving import require_rules_path
     from torchvet.supervisor.limits import Limits
 
-    limits = Limits.of(**chosen_limits)
+    plan = options.take_plan(chosen)
+    limits = Limits.of(**chosen)
     checks, benches = out / "check.jsonl", out / "bench.jsonl"
     require_results_path(checks)
     require_results_path(benches)
     require_writable(out / MATRIX)
+    require_rules_path(None)
     specs = expand(backends or ["all"], limits, click.echo)
-    status = run_checks([str(spec) for spec in specs], level=level, out=checks, **chosen_limits)
+    ladders = checked_ladders(plan, limits)
+    status = run_checks([str(spec) for spec in specs], level=level, out=checks, **chosen)
     if status in (ExitCode.INTERRUPTED, ExitCode.INTERNAL_ERROR, ExitCode.USAGE_ERROR):
         raise SystemExit(status)
-    bench_status = run_benchmarks(specs, sizes, limits, benches, click.echo)
-    write_report([checks, benches], out)
-    raise SystemExit(status or bench_status)
+    results = [checks]
+    if hosts := probed(rivals(specs, backends), limits):
+        bench_status = run_benchmarks(hosts, ladders, plan, benches, click.echo)
+        status = status or bench_status
+        results.append(benches)
+    write_report(results, out)
+    write_rules(results, None)
+    raise SystemExit(status)

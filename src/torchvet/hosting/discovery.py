@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.pool import ThreadPool
 
 from torchvet.contract.registry import ALL, Spec, parse_spec, registered
@@ -20,14 +20,23 @@ class Found:
 
     spec: Spec
     record: BackendRecord
+    # The one that the backend's bare name stands for.
+    is_default: bool = True
+
+    @property
+    def is_broken(self) -> bool:
+        """Installed, and yet unavailable."""
+        return not self.record.available and bool(self.record.device_names or WHILE_LOADING in self.record.reason)
 
 
-def discover(limits: Limits, specs: Sequence[Spec] = (), *, real_only: bool = False) -> list[Found]:
-    """The devices of these backends; by default, of all registered ones."""
+def discover(
+    limits: Limits, specs: Sequence[Spec] = (), *, real_only: bool = False, lenient: bool = False
+) -> list[Found]:
+    """The devices of these backends; by default, of all registered ones. If `lenient`, no adapter file raises."""
     specs = specs or [Spec(name) for name in registered()]
     # This pool's threads are daemons, so Ctrl-C does not wait for a backend that hangs.
     with ThreadPool(min(4, os.cpu_count() or 1)) as pool:
-        by_backend = pool.map_async(lambda spec: _devices(spec, limits, real_only), specs, chunksize=1)
+        by_backend = pool.map_async(lambda spec: _devices(spec, limits, real_only, lenient), specs, chunksize=1)
         while not by_backend.ready():
             by_backend.wait(0.2)  # on Windows Ctrl-C cannot break a wait without a timeout
     found = [device for devices in by_backend.get() for device in devices]
@@ -43,17 +52,16 @@ def expand(names: Sequence[str], limits: Limits, say: Callable[[str], None]) -> 
         usable = [device.spec for device in real if device.record.available]
         if others := [device.record.backend for device in real if not device.record.available]:
             say(f"Not available here: {', '.join(others)}. `torchvet devices` says why.")
-        for record in (device.record for device in real):
-            if not record.available and (record.device_names or WHILE_LOADING in record.reason):
-                say(f"Warning: {record.backend} is installed, but broken: {record.reason.splitlines()[0]}")
+        for record in (device.record for device in real if device.is_broken):
+            say(f"Warning: {record.backend} is installed, but broken: {record.reason.splitlines()[0]}")
         if not usable:
             raise TorchvetError("no backend is usable here, not even cpu; `torchvet devices` says why")
         specs += usable
     return list(dict.fromkeys(specs))
 
 
-def _devices(spec: Spec, limits: Limits, real_only: bool) -> list[Found]:
-    first = _probe(spec, limits, real_only)
+def _devices(spec: Spec, limits: Limits, real_only: bool, lenient: bool) -> list[Found]:
+    first = _probe(spec, limits, real_only, lenient)
     count = len(first.record.device_names)
     if count < 2 or spec.index is not None:
         return [first]
@@ -61,17 +69,18 @@ def _devices(spec: Spec, limits: Limits, real_only: bool) -> list[Found]:
     default = first.record.device_index
     first.spec = spec.at(default)
     first.record.backend = first.spec.label(first.record.adapter)
-    return [first if index == default else _probe(spec.at(index), limits) for index in range(count)]
+    others = {index: _probe(spec.at(index), limits, False, lenient) for index in range(count) if index != default}
+    return [replace(others[index], is_default=False) if index in others else first for index in range(count)]
 
 
-def _probe(spec: Spec, limits: Limits, real_only: bool = False) -> Found:
+def _probe(spec: Spec, limits: Limits, real_only: bool, lenient: bool) -> Found:
     host = Host(spec, limits)
     try:
         host.start(real_only=real_only).kill()
     except BackendUnavailable:
         pass
     except TorchvetError as error:
-        if spec.is_file or spec.index is not None:
+        if not lenient and (spec.is_file or spec.index is not None):
             raise
         # A broken third-party adapter must not hide the others.
         return Found(spec, backend_record({"backend": spec.source}, unavailable=str(error)))

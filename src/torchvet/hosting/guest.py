@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
 from torchvet.contract.backend import CAPABILITIES, Backend
 from torchvet.contract.loading import device_name, find_adapter, open_backend, prove_available
 from torchvet.contract.registry import Spec
 from torchvet.errors import BackendUnavailable, TorchvetError
+from torchvet.results.text import from_home
 from torchvet.supervisor.link import Link, Message
 
 Facts = dict[str, Any]
@@ -32,7 +35,11 @@ def serve(link: Link, request: Message) -> None:
             # The adapter's file may have imported torch already, so only a new process can be trusted.
             link.send({"environment": {name: str(value) for name, value in adapter.environment.items()}})
             return
+        if request.get("times_loading"):
+            import_module("torch")  # the CPU needs that too
+        began = time.perf_counter()
         backend = open_and_describe(adapter, spec, lambda facts: link.send({"facts": facts}))
+        request["load_seconds"] = time.perf_counter() - began
     except BackendUnavailable as error:
         traceback.print_exc()
         link.send({"unavailable": str(error)})
@@ -50,6 +57,7 @@ def identify(adapter: type[Backend], spec: Spec) -> Facts:
         "backend": spec.label(adapter.name),
         "install": str(adapter.install),
         "simulated": adapter.simulated,
+        "adapter_file": from_home(Path(spec.source).resolve()) if spec.is_file else None,
     }
 
 

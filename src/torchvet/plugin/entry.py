@@ -7,7 +7,7 @@ from collections.abc import Generator
 import pytest
 
 from torchvet.errors import TorchvetError
-from torchvet.results.vocabulary import AREAS, LEVELS, TIERS
+from torchvet.results.vocabulary import AREAS, LEVELS, MODES, PRECISIONS, TIERS
 
 _BACKEND_HELP = "check this backend: a name (xpu), a name and index (dml:1), an adapter's .py file, or all"
 
@@ -32,6 +32,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--vet-require-tier", action="append", choices=TIERS, help="fail unless this tier is earned")
     add("--vet-seed", type=int, default=0, metavar="N", help="vary the checks' random inputs (default: 0)")
     add("--vet-no-isolation", action="store_true", help="run in this process, unsupervised; --pdb implies it")
+    add("--vet-workload", action="append", metavar="W", help="with --benchmark-only: a built-in name or FILE.py:FUNC")
+    add("--vet-mode", action="append", choices=MODES, help="with --benchmark-only (default: training)")
+    add("--vet-precision", action="append", choices=PRECISIONS, help="with --benchmark-only (default: float32)")
+    add("--vet-sizes", metavar="N,N", help="with --benchmark-only: time just these sizes")
+    add("--vet-budget", type=float, metavar="S", help="with --benchmark-only: seconds a backend")
+    add("--vet-full", action="store_true", help="with --benchmark-only: every workload and mode, over whole ladders")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -56,9 +62,14 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 def pytest_configure(config: pytest.Config) -> None:
     if not config.option.vet_backend or config.option.showfixtures:
         return
-    from torchvet.plugin.parent import ConformanceRun
-
     try:
-        config.pluginmanager.register(ConformanceRun(config), "torchvet-run")
+        if getattr(config.option, "benchmark_only", False):
+            from torchvet.plugin.benchmarking import BenchmarkRun
+
+            config.pluginmanager.register(BenchmarkRun(config), "torchvet-run")
+        else:
+            from torchvet.plugin.parent import ConformanceRun
+
+            config.pluginmanager.register(ConformanceRun(config), "torchvet-run")
     except TorchvetError as error:
         raise pytest.UsageError(str(error)) from None

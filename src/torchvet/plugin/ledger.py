@@ -107,6 +107,7 @@ class Ledger:
             seed=seed,
             attempt=earlier.attempt + 1 if earlier else 1,
             measured=verdict.measured,
+            reproduced=verdict.reproduced,
         )
         self._count(record)
         if self.writer:

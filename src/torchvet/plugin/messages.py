@@ -29,3 +29,4 @@ class Verdict:
     measured: dict[str, Any] = field(default_factory=dict)
     # The device no longer computes, so later checks need a fresh worker.
     poisoned: bool = False
+    reproduced: bool | None = None

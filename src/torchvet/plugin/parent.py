@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,7 @@ class ConformanceRun:
     def __init__(self, config: pytest.Config) -> None:
         option = config.option
         self._config = config
+        self._say = partial(relay.say, config)
         self._settings = Settings.of(config)
         self._ledger = Ledger(
             self._settings.out, option.vet_resume, self._settings.baseline, option.vet_update_baseline
@@ -223,11 +225,6 @@ class ConformanceRun:
             terminalreporter.line(f"Resumed: {self._ledger.recalled} of these results are from the earlier run.")
         if self._ledger.writer:
             terminalreporter.line(f"Results: {self._ledger.writer.path}")
-
-    def _say(self, line: str) -> None:
-        if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
-            terminal.write_line(line)
-            terminal.flush()
 
     def _kill_workers(self) -> None:
         for runner in self._runners:

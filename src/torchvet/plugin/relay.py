@@ -27,6 +27,12 @@ def command_line(arguments: Sequence[str]) -> str:
     return subprocess.list2cmdline(arguments) if sys.platform == "win32" else shlex.join(arguments)
 
 
+def say(config: pytest.Config, line: str) -> None:
+    if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+        terminal.write_line(line)
+        terminal.flush()
+
+
 def relay_check(
     item: pytest.Item, check: Check, record: CheckRecord, expected: Expectation | None, rerun: Sequence[str]
 ) -> None:

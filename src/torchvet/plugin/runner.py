@@ -13,12 +13,14 @@ from torchvet.errors import BackendUnavailable, TorchvetError
 from torchvet.hosting.host import Host, explain, with_output
 from torchvet.plugin.messages import Check, Verdict
 from torchvet.plugin.targets import Targets
-from torchvet.results.vocabulary import WENT_WRONG
+from torchvet.results import tiers
+from torchvet.results.vocabulary import DEFECTS, WENT_WRONG
 from torchvet.supervisor.child import Child, Died
 from torchvet.supervisor.limits import Limits
 
 # After this many deaths in a row the backend must show that it can still pass something.
 MOST_DEATHS = 8
+_SELECTION_TIERS = ("inference", "training", "mixed-precision")
 
 
 def check_seed(check: Check, run_seed: int) -> int:
@@ -59,6 +61,7 @@ class SupervisedRunner:
         self.last_passed: Check | None = None
         self._examination_helps = True
         self._gave_up = ""
+        self._settled_tiers: set[str] = set()
         try:
             self._start()
         except BackendUnavailable:
@@ -77,7 +80,19 @@ class SupervisedRunner:
             self._deaths = 0
         if verdict.outcome == "pass":
             self.last_passed = check
+        elif verdict.outcome in DEFECTS:
+            verdict.reproduced = self._reproduce(check)
         return verdict
+
+    def _reproduce(self, check: Check) -> bool | None:
+        """One defect that shows again in a fresh worker settles a tier; selection acts on no other."""
+        blocked = {tier for tier in _SELECTION_TIERS if check.id in tiers.members(tier)} - self._settled_tiers
+        if not blocked:
+            return None
+        self.kill()
+        if again := self._attempt(check).outcome in DEFECTS:
+            self._settled_tiers |= blocked
+        return again
 
     def close(self) -> None:
         child, self._child = self._child, None

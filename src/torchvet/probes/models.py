@@ -44,10 +44,10 @@ def cnn() -> nn.Module:
 
 
 class Recurrent(nn.Module):
-    def __init__(self, layer: Callable[..., nn.Module] = nn.LSTM) -> None:
+    def __init__(self, layer: Callable[..., nn.Module] = nn.LSTM, features: int = 12, width: int = 16) -> None:
         super().__init__()
-        self.layer = layer(12, 16, batch_first=True)
-        self.head = nn.Linear(16, CLASSES)
+        self.layer = layer(features, width, batch_first=True)
+        self.head = nn.Linear(width, CLASSES)
 
     def forward(self, sequences: Tensor) -> Tensor:
         logits: Tensor = self.head(self.layer(sequences)[0][:, -1])
@@ -55,11 +55,11 @@ class Recurrent(nn.Module):
 
 
 class Transformer(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int = 16, heads: int = 2) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(50, 16)
-        self.encoder = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, activation="gelu", batch_first=True)
-        self.head = nn.Linear(16, CLASSES)
+        self.embedding = nn.Embedding(50, width)
+        self.encoder = nn.TransformerEncoderLayer(width, heads, 2 * width, 0.0, "gelu", batch_first=True)
+        self.head = nn.Linear(width, CLASSES)
 
     def forward(self, tokens: Tensor) -> Tensor:
         logits: Tensor = self.head(self.encoder(self.embedding(tokens)).mean(1))

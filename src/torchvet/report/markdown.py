@@ -41,7 +41,7 @@ def _speed(devices: Sequence[DeviceResults]) -> Iterator[str]:
     if not timed:
         return
     yield "## Speed against the CPU\n"
-    yield "The CPU's time over the device's, with its 95% interval. Above 1 the device is faster.\n"
+    yield "The CPU's time over the device's, with its interval. Above 1 the device is faster.\n"
     rows = [
         [
             _text("{0} {2}, {3}, size {1}".format(*key)),

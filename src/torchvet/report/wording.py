@@ -7,9 +7,17 @@ from decimal import Decimal
 
 from torchvet.results.records import BackendRecord, BenchRecord
 from torchvet.results.tiers import TierResult
-from torchvet.results.vocabulary import OUTCOMES, Outcome
+from torchvet.results.vocabulary import OUTCOMES, Outcome, Stop
 
 _MOST_BLOCKERS = 5
+STOPS: dict[Stop, str] = {
+    "faster": "two decisive rungs, the device being faster",
+    "never": "two decisive rungs, the device being slower and falling further behind",
+    "budget": "the next size would break the time budget",
+    "memory": "out of memory",
+    "failure": "the last size failed",
+    "top": "that was the last size",
+}
 
 
 def versions(backend: BackendRecord) -> str:
@@ -44,9 +52,14 @@ def tier_sentence(tier: TierResult) -> str:
     return "\n  ".join([headline, *lines])
 
 
+def ladder(bench: BenchRecord) -> str:
+    return f"{bench.workload} {bench.mode}, {bench.precision}"
+
+
 def speed(bench: BenchRecord) -> str:
     if bench.speedup is None:
-        return f"{bench.verdict}: {bench.message.partition(chr(10))[0]}"
+        again = {None: "", True: " (reproduced)", False: " (once, not when tried again)"}[bench.reproduced]
+        return f"{bench.verdict}{again}: {bench.message.partition(chr(10))[0]}"
     middle, low, high = (_two_digits(value or 0) for value in (bench.speedup, bench.speedup_low, bench.speedup_high))
     return f"{bench.verdict}: {middle}x ({low} to {high})"
 

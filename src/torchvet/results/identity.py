@@ -8,11 +8,13 @@ import os
 import platform
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from torchvet.results.records import BackendRecord
+if TYPE_CHECKING:
+    from torchvet.results.records import BackendRecord
 
 
-def _digest(*facts: object) -> str:
+def digest(*facts: object) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
 
 
@@ -20,9 +22,9 @@ def _digest(*facts: object) -> str:
 def machine_id() -> str:
     installation = Path("/etc/machine-id")
     salt = installation.read_text() if os.access(installation, os.R_OK) else ""
-    return _digest(salt, platform.node(), platform.system(), platform.machine())
+    return digest(salt, platform.node(), platform.system(), platform.machine())
 
 
 def device_id(backend: BackendRecord) -> str:
     """Equal only for the same device of the same machine, under the same torch, vendor package and driver."""
-    return _digest(machine_id(), backend.adapter, backend.device_index, backend.device_name, backend.versions)
+    return digest(machine_id(), backend.adapter, backend.device_index, backend.device_name, backend.versions)

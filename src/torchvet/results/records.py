@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from torchvet.results.vocabulary import Outcome, Standing
+from torchvet.results.vocabulary import Failure, Outcome, Standing, Stop
+from torchvet.results.work import Family, Work
 
 FORMAT = 1
 
@@ -39,6 +40,8 @@ class BackendRecord(_Record):
     available: bool
     reason: str = ""
     install: str = ""
+    # The adapter's file, if it was named by one.
+    adapter_file: str | None = None
     simulated: bool = False
     device_index: int | None = None
     device_name: str | None = None
@@ -71,6 +74,21 @@ class CheckRecord(_Record):
     # Figures that the check measured, such as bytes per step.
     measured: dict[str, Any] = {}
     baseline: Standing | None = None
+    # Whether it went wrong again in a fresh worker. None if that was not tried.
+    reproduced: bool | None = None
+
+
+class WorkFields(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    flops: int = Field(ge=0)
+    traffic: int = Field(ge=0)
+    operators: int = Field(gt=0)
+    memory: int = Field(ge=0)
+    family: Family
+
+    def as_work(self) -> Work:
+        return Work(**self.model_dump())
 
 
 class BenchRecord(_Record):
@@ -82,13 +100,28 @@ class BenchRecord(_Record):
     precision: str
     verdict: Literal["faster", "slower", "inconclusive", "wrong", "failed"]
     message: str = ""
-    # Seconds a step, one figure for each round.
+    failure: Failure | None = None
+    reproduced: bool | None = None
+    # On the last rung of a ladder: why it is the last.
+    stopped: Stop | None = None
+    # Seconds a step, one figure for each round, process after process.
     cpu_times: list[float] = []
     device_times: list[float] = []
     cpu_threads: int | None = None
+    cpu_dtype: str | None = None
+    device_dtype: str | None = None
     speedup: float | None = None
     speedup_low: float | None = None
     speedup_high: float | None = None
+    # On the device: `unit` a second.
+    rate: float | None = None
+    unit: str = "steps"
+    cold_start: float | None = None
+    payback_steps: int | None = None
+    peak_memory: int | None = None
+    # None if the backend gives no signal.
+    fallbacks: list[str] | None = None
+    work: WorkFields | None = None
 
 
 class EndRecord(_Record):

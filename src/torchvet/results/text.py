@@ -7,11 +7,13 @@ import re
 import sysconfig
 from functools import cache
 from pathlib import Path
-
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
 
 from torchvet import bundled
 from torchvet.errors import TorchvetError
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 def read_text(path: Path, what: str) -> str:
@@ -40,11 +42,27 @@ def printable(text: str) -> str:
     return re.sub(unsafe, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def with_prefix(value: float, unit: str) -> str:
+    """Three digits, as in 12.3 ms or 4.5 GFLOP/s. Units that are words take no prefix."""
+    prefixes = {1e12: "T", 1e9: "G", 1e6: "M", 1e3: "k", 1.0: "", 1e-3: "m", 1e-6: "u"}
+    rounded = float(f"{value:.3g}")
+    if unit.islower() and (unit != "s" or rounded >= 1):
+        return f"{rounded:,.10g} {unit}"
+    scale = next((scale for scale in prefixes if rounded >= scale), 1e-6)
+    return f"{rounded / scale:.3g} {prefixes[scale]}{unit}"
+
+
 def anonymous(text: str) -> str:
     """Shorten the paths of this machine, so that results can be published."""
     for folder, replacement in _known_folders():
         text = re.sub(rf"(?<![\w.]){re.escape(folder)}[\\/]", replacement, text)
     return text
+
+
+def from_home(path: Path) -> str:
+    """A path that names no user, and that `expanduser` turns back."""
+    home = Path.home()
+    return f"~/{path.relative_to(home).as_posix()}" if home.name and path.is_relative_to(home) else str(path)
 
 
 @cache

@@ -6,6 +6,8 @@ Outcome = Literal["pass", "fail", "unsupported", "crash", "timeout", "skip", "er
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 # The outcomes that make a run fail.
 WENT_WRONG: frozenset[Outcome] = frozenset({"fail", "crash", "timeout", "error"})
+# Those of them that are the backend's fault.
+DEFECTS = WENT_WRONG - {"error"}
 # How an outcome compares with a baseline.
 Standing = Literal["expected", "regressed", "improved", "new"]
 
@@ -35,6 +37,17 @@ AREAS = (
 OTHER_AREA = "other"
 
 TIERS = ("inference", "training", "mixed-precision", "multi-device")
+
+# What a bench measures. The raw figures of a device, such as its matmul rate, have a mode of their own.
+MODES = ("training", "inference")
+PRIMITIVE = "primitive"
+PRECISIONS = ("float32", "autocast")
+# A speed-up of less than this factor decides nothing.
+MARGIN = 1.1
+# What "auto" takes without measurements, in this order.
+UNMEASURED_DEFAULTS = ("cuda", "xpu", "mps")
+Failure = Literal["wrong", "crash", "timeout", "error", "memory", "workload"]
+Stop = Literal["faster", "never", "budget", "memory", "failure", "top"]
 
 
 def area_order(area: str) -> tuple[int, str]:

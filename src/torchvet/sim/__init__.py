@@ -9,7 +9,7 @@ Each layer imports only from those above it:
     kernels/, launch, copies    what an operator computes; how it is run on the device
     operators, autocast         what the dispatcher calls
     module, install             `torch.sim`; putting it all into torch
-    faults/                     what can be made to go wrong
+    faults/, costs              what can be made to go wrong; a planted cost model
 
 Importing this package does not import torch.
 """
@@ -19,6 +19,7 @@ import os
 from torchvet.sim import profiles
 
 FAULT_VARIABLE = "TORCHVET_SIM_FAULT"
+COSTS_VARIABLE = "TORCHVET_SIM_COSTS"
 
 
 def load() -> None:
@@ -37,3 +38,7 @@ def load() -> None:
     install.install(profiles.find(profile_name))
     if fault:
         fault.plant()
+    if planted := os.environ.get(COSTS_VARIABLE):
+        from torchvet.sim import costs
+
+        costs.plant(costs.Costs.parse(planted))

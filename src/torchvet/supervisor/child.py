@@ -27,6 +27,7 @@ _BOOT = Path(__file__).with_name("boot.py")
 _POLL = 0.02
 _MEMBERS_POLL = 0.2  # listing descendants reads every process of the machine
 _MOST_TEXT = 32_000
+_OVER_THE_CAP = "memory reached"
 _WINDOWS_STATUSES = {
     0xC0000005: "access violation",
     0xC00000FD: "stack overflow",
@@ -44,6 +45,10 @@ class Died(Exception):
         self.cause = cause
         self.stacks = stacks
         self.output = output
+
+    @property
+    def over_memory_cap(self) -> bool:
+        return self.cause.startswith(_OVER_THE_CAP)
 
 
 class Child:
@@ -166,7 +171,7 @@ class Child:
             self.memory = memory.footprint(self._members)
             self._next_poll = time.monotonic() + _POLL
             if self.memory > cap:
-                cause = f"memory reached {format_size(self.memory)}, over the cap of {format_size(cap)}"
+                cause = f"{_OVER_THE_CAP} {format_size(self.memory)}, over the cap of {format_size(cap)}"
                 self._stop("crash", cause, alive=True)
 
     def _stop(self, outcome: Literal["crash", "timeout"], cause: str, *, alive: bool) -> NoReturn:

@@ -1,6 +1,8 @@
 """Faults in the gradient scaler and its kernels."""
 
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor
 
 from torchvet.sim import profiles
 from torchvet.sim.faults import fault, kit
+from torchvet.sim.internals import DEVICE_TYPE
 from torchvet.sim.internals.dispatch import Kernel
 
 _UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
@@ -45,6 +48,7 @@ def scaler_needs_float64() -> None:
 def scaler_on_a_card_without_float64() -> None:
     """The card declares that it lacks float64, and still offers the scaler that needs it."""
     profiles.activate(replace(profiles.active(), refused_dtypes=frozenset({"float64", "complex128"})))
+    kit.device_module().amp = SimpleNamespace(GradScaler=partial(torch.amp.GradScaler, DEVICE_TYPE))
 
 
 @fault("scaler-misses-nan", area="autocast", aims=("test_non_finite_*[nan]",))

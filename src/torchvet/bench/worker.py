@@ -1,0 +1,196 @@
+"""In the worker: one rung at a time, checked and then timed on the device and on the CPU."""
+
+from __future__ import annotations
+
+import copy
+import gc
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from importlib import import_module
+from statistics import median
+from typing import Any
+
+import torch
+
+from torchvet.bench import host_cpu
+from torchvet.bench.answers import Reference
+from torchvet.bench.primitives import PRIMITIVES, Repeater
+from torchvet.bench.steps import Place, Stepper
+from torchvet.bench.timing import Stopwatch, take_turns
+from torchvet.contract.backend import Backend
+from torchvet.errors import TorchvetError, is_out_of_memory, one_line
+from torchvet.probes.oracle import CPU, Mismatch, Oracle, dtype_name
+from torchvet.results.work import Work
+from torchvet.supervisor.limits import format_size
+from torchvet.supervisor.link import Link, Message
+from torchvet.workloads.batches import stranded, tensors_in, to_device
+from torchvet.workloads.building import build
+from torchvet.workloads.estimate import estimate
+from torchvet.workloads.files import blaming, first_batches
+from torchvet.workloads.ladders import BUILDERS
+from torchvet.workloads.workload import Workload
+
+_MOST_BATCHES = 4
+
+
+def serve(link: Link, backend: Backend, request: Message) -> None:
+    host_cpu.use_real_threads(user_chose=request["user_chose_threads"])
+    # Optimizers import it on first use, which takes seconds and is no part of a device's cold start.
+    import_module("torch._dynamo")
+    # Otherwise each collection walks all of torch, takes longer than a round, and lands on one side.
+    gc.freeze()
+    link.send({"started": True})
+    while (order := link.receive()) is not None:
+        rung = _Rung(link, backend, order)
+        try:
+            fields = rung.measure()
+        except Mismatch as error:
+            fields = {"failure": "wrong", "message": str(error)}
+        except TorchvetError as error:
+            fields = {"failure": "workload", "message": str(error)}
+        except Exception as error:
+            failure = "memory" if is_out_of_memory(error) else "error"
+            fields = {"failure": failure, "message": f"{one_line(error)} {rung.advice}".strip()}
+        link.send({"measured": rung.facts | fields | {"load_seconds": request["load_seconds"]}})
+        del rung
+        gc.collect()
+        if not fields.get("failure") and (release := backend.cache_release()):
+            release()
+
+
+class _Rung:
+    def __init__(self, link: Link, backend: Backend, order: Message) -> None:
+        self.facts: Message = {"cpu_threads": torch.get_num_threads()}
+        self.advice = ""
+        self._link, self._backend, self._order = link, backend, order
+        self._name: str = order["workload"]
+        # What a later process, which only times, is spared.
+        self._checking_seconds = 0.0
+        self._training = order["mode"] == "training"
+        self._place = Place.of(backend, backend.autocast_dtypes()[0] if order["precision"] == "autocast" else None)
+
+    def measure(self) -> Message:
+        self._backend.manual_seed(0)
+        device, cpu = self._primitives() if self._name in PRIMITIVES else self._steppers()
+        take_turns(device, cpu)
+        # The user's own job may diverge by itself.
+        if self._name in BUILDERS and isinstance(device.side, Stepper) and not device.side.has_finite_loss():
+            raise Mismatch("after the timed steps the loss is not finite")
+        return {
+            "device_times": device.times,
+            "cpu_times": cpu.times,
+            "device_dtype": dtype_name(self._place.autocast or torch.float32),
+            "warm_up": max(0.0, device.warm_up_seconds - device.warm_up_steps * median(device.times)),
+            "cpu_dtype": dtype_name(cpu.side.place.autocast or torch.float32),
+            "checking_seconds": self._checking_seconds,
+        }
+
+    @contextmanager
+    def _on_the_cpu(self, doing: str) -> Iterator[None]:
+        """What goes wrong inside, a crash included, is not the device's fault."""
+        self._link.send({"on_device": False})
+        with blaming(self._name, doing):
+            yield
+        self._link.send({"on_device": True})
+
+    @contextmanager
+    def _checking(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._checking_seconds += time.monotonic() - began
+
+    def _primitives(self) -> tuple[Stopwatch, Stopwatch]:
+        primitive = PRIMITIVES[self._name](self._order["size"])
+        self.facts |= {"amount": primitive.amount, "unit": primitive.unit}
+        side = Repeater(primitive, self._place)
+        device = Stopwatch(side)
+        device.warm_up()
+        expected = primitive.compute(primitive.input, CPU)
+        Oracle(self._backend).assert_close(side.output, expected, uses=primitive.uses, depth=4)
+        return device, _fastest(*(Stopwatch(Repeater(primitive, place)) for place in self._cpu_places()))
+
+    def _steppers(self) -> tuple[Stopwatch, Stopwatch]:
+        with self._on_the_cpu("building it"):
+            workload = build(self._name, self._order["size"])
+            held = _distinct(first_batches(workload, _MOST_BATCHES, training=self._training))
+        reference, work = None, None
+        if self._order["check"]:
+            with self._on_the_cpu("a step on the CPU"), self._checking():
+                _, work = estimate([workload], held[0], training=self._training)
+                self.facts["work"] = work._asdict()
+                self._require_room(work)
+                reference = Reference(workload, held[0], training=self._training)
+        device = self._start_device(workload, held)
+        if reference and work:
+            assert isinstance(device.side, Stepper)
+            with self._checking():
+                reference.judge(device.side, Oracle(self._backend).precision, convolves=work.family != "dense")
+        with self._on_the_cpu("a step on the CPU"):
+            cpu = _fastest(*(Stopwatch(self._stepper(workload, held, place)) for place in self._cpu_places()))
+        return device, cpu
+
+    def _stepper(self, workload: Workload, held: list[Any], place: Place) -> Stepper:
+        batches: Iterable[Any] = workload.train_data if self._name == "dataloader" else copy.deepcopy(held)
+        return Stepper(workload, batches, place, training=self._training)
+
+    def _require_room(self, work: Work) -> None:
+        """Windows would spill to RAM instead of raising, and freeze the desktop."""
+        total = self._order["total_memory"]
+        if total and work.memory > total:
+            raise MemoryError(f"it needs about {format_size(work.memory)}, and the device has {format_size(total)}")
+
+    def _start_device(self, workload: Workload, held: list[Any]) -> Stopwatch:
+        """Move the model and take the first steps, noting their time, memory and fallbacks."""
+        watch, gauge = self._backend.fallback_watch(), _MemoryGauge(self._backend)
+        began = time.perf_counter()
+        side = self._stepper(workload, held, self._place)
+        device = Stopwatch(side)
+        device.warm_up_seconds = time.perf_counter() - began
+        self.advice = stranded(to_device(copy.deepcopy(held[0]), self._place.device), self._place.device)
+        side.at_peak = gauge.read
+        with watch() if watch else nullcontext(None) as fallbacks:
+            device.warm_up()
+        gauge.read()
+        side.at_peak = None
+        self.facts |= {"fallbacks": fallbacks, "peak_memory": gauge.most}
+        return device
+
+    def _cpu_places(self) -> list[Place]:
+        """Against a device under autocast, the CPU uses bfloat16 if that is quicker for it."""
+        plain, reduced = Place(CPU), Place(CPU, autocast=torch.bfloat16)
+        if chosen := self._order["cpu_dtype"]:
+            return [reduced if chosen == "bfloat16" else plain]
+        return [plain, reduced] if self._place.autocast and host_cpu.may_gain_from_bfloat16() else [plain]
+
+
+class _MemoryGauge:
+    """The allocator's peak; without one, the most that a counter showed when it was read."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.most: int | None = None
+        self._device = backend.device(backend.index)
+        stats = backend.memory_stats()
+        self._counter = stats.allocated if stats else backend.driver_memory()
+        if stats and stats.peak and stats.reset_peak:
+            stats.reset_peak(self._device)
+            self._counter = stats.peak
+
+    def read(self) -> None:
+        if self._counter:
+            self.most = max(self.most or 0, int(self._counter(self._device)))
+
+
+def _fastest(first: Stopwatch, *others: Stopwatch) -> Stopwatch:
+    first.warm_up()
+    for other in others:
+        with suppress(RuntimeError):  # the CPU may lack an operator in bfloat16
+            other.warm_up()
+            first = min(first, other, key=lambda watch: watch.last_step)
+    return first
+
+
+def _distinct(batches: list[Any]) -> list[Any]:
+    """Batches of equal shapes take equal time, so one of them will do."""
+    by_shapes = {tuple(tensor.shape for tensor in tensors_in(batch)): batch for batch in reversed(batches)}
+    return list(reversed(by_shapes.values())) if len(by_shapes) > 1 else batches[:1]

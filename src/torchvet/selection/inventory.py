@@ -1,0 +1,127 @@
+"""The machine's devices, as child processes found them. Answers are kept while nothing seems to have changed."""
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from torchvet.errors import TorchvetError
+from torchvet.results.identity import digest, machine_id
+from torchvet.selection import places
+from torchvet.selection.schema import parse, plain
+
+EVERY_BACKEND = "all"
+_FORMAT = 1
+_LIFETIME = 24 * 3600
+# These differ between shells, jobs and ranks, and no device depends on them. Any other variable might hide one.
+_VOLATILE = re.compile(
+    r"_$|(OLD)?PWD|SHLVL|LINES|COLUMNS|WINDOWID|(LOCAL_|GROUP_|ROLE_)?RANK|MASTER_|TORCHELASTIC_|SLURM_|PYTEST_|"
+    r"SSH_|TERM|ITERM_|TMUX|STY$|WT_|VSCODE_|JPY_|GNOME_|XDG_SESSION|DBUS_|KMP_|TORCHINDUCTOR_"
+)
+
+
+class Device(NamedTuple):
+    """One device, or a backend that has none and why."""
+
+    # An adapter's name or file.
+    source: str
+    backend: str
+    problem: str = ""
+    device_index: int = 0
+    is_default: bool = True
+    name: str = ""
+    torch_type: str = ""
+    kind: str | None = None
+    total_memory: int | None = None
+    versions: dict[str, str] = {}  # noqa: RUF012
+    simulated: bool = False
+    has_autocast: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.backend if self.is_default else f"{self.backend}:{self.device_index}"
+
+    @property
+    def spec(self) -> str:
+        return f"{self.source}:{self.device_index}"
+
+
+class _Entry(NamedTuple):
+    format: int
+    written: float
+    # Changes with a restart, which a new driver or card mostly needs.
+    booted: float
+    devices: list[Device]
+
+
+def find(sources: Sequence[str]) -> list[Device]:
+    """The devices of these adapters, or of `EVERY_BACKEND`."""
+    found = {source: _recall(source) for source in sources}
+    if unknown := [source for source, devices in found.items() if devices is None]:
+        from torchvet.selection.probing import probe
+
+        for source, (facts, is_lasting) in probe(unknown).items():
+            found[source] = devices = [Device(**fields) for fields in facts]
+            if is_lasting:
+                _remember(source, devices)
+    return [device for devices in found.values() for device in devices or ()]
+
+
+def forget() -> None:
+    for path in (places.home() / "devices").glob("*.json"):
+        with suppress(OSError):
+            path.unlink()
+
+
+@cache
+def _surroundings() -> str:
+    """Once for a process, since loading a backend sets variables of its own."""
+    variables = {name: value for name, value in os.environ.items() if not _VOLATILE.match(name)}
+    libraries = [folder for folder in sys.path if folder.endswith("-packages")]
+    return digest(machine_id(), sys.executable, variables, [_modified(folder) for folder in libraries])
+
+
+def _modified(path: str) -> int:
+    try:
+        return Path(path).stat().st_mtime_ns
+    except OSError:
+        return 0
+
+
+def _path(source: str) -> Path:
+    edited = _modified(source) if source.lower().endswith(".py") else 0
+    return places.home() / "devices" / f"{digest(_surroundings(), source, edited)}.json"
+
+
+def _booted() -> float:
+    return abs(time.time() - time.monotonic())
+
+
+def _recall(source: str) -> list[Device] | None:
+    with suppress(OSError, ValueError):  # a damaged cache is as good as none
+        entry = parse(_Entry, json.loads(_path(source).read_bytes()))
+        if (
+            entry.format == _FORMAT
+            and abs(time.time() - entry.written) < _LIFETIME
+            and abs(entry.booted - _booted()) < 10
+        ):
+            return entry.devices
+    return None
+
+
+def _remember(source: str, devices: list[Device]) -> None:
+    from torchvet.results.writing import replace_file
+
+    path = _path(source)
+    with suppress(OSError, TorchvetError):  # a read-only home costs only time
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, json.dumps(plain(_Entry(_FORMAT, time.time(), _booted(), devices))))
+        for other in path.parent.glob("*.json"):
+            if time.time() - other.stat().st_mtime > _LIFETIME:
+                other.unlink()

@@ -1,0 +1,88 @@
+"""The user's own workloads, named as FILE.py:FUNC."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import sys
+import traceback
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
+
+from torchvet.errors import TorchvetError, is_out_of_memory, one_line
+from torchvet.workloads.workload import Workload
+
+Sizing = Literal["none", "optional", "required"]
+
+
+@contextmanager
+def blaming(name: str, doing: str) -> Iterator[None]:
+    """Whatever is raised inside is the fault of the workload with this name."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if is_out_of_memory(error):
+            raise
+        if str(error).startswith(f"workload {name}: "):
+            raise
+        file = Path(name.rpartition(":")[0]).resolve()
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) == file]
+        cause = str(error) if isinstance(error, TorchvetError) else f"{doing} raised {one_line(error)}"
+        raise TorchvetError(f"workload {name}: {cause}" + (f" (line {lines[-1]})" if lines else "")) from error
+
+
+class WorkloadFile:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        path, _, function = name.rpartition(":")
+        with blaming(name, "importing the file"):
+            self._build: Any = getattr(_import(Path(path).resolve()), function, None)
+            if not callable(self._build):
+                raise TorchvetError(f"the file has no function {function}")
+            parameters = inspect.signature(self._build).parameters.values()
+        self._size = next((one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)), None)
+
+    @property
+    def sizing(self) -> Sizing:
+        if self._size is None:
+            return "none"
+        return "required" if self._size.default is self._size.empty else "optional"
+
+    def build(self, size: int | None) -> Workload:
+        """Without a size, the function's own default holds."""
+        with blaming(self.name, "the function"):
+            if size is None or self._size is None:
+                workload = self._build()
+            elif self._size.kind is self._size.KEYWORD_ONLY:
+                workload = self._build(**{self._size.name: size})
+            else:
+                workload = self._build(size)
+            if not isinstance(workload, Workload):
+                raise TorchvetError(f"the function returns {type(workload).__name__}, not a torchvet.Workload")
+        return workload
+
+
+def first_batches(workload: Workload, most: int, *, training: bool) -> list[Any]:
+    field = "train_data" if training or workload.val_data is None else "val_data"
+    data: Iterable[Any] = getattr(workload, field)
+    if not (batches := list(islice(data, most))):
+        raise TorchvetError(f"{field} yields no batches")
+    return batches
+
+
+@cache
+def _import(path: Path) -> ModuleType:
+    """As Python runs a script: its neighbours can be imported, and spawned loader workers find it by name."""
+    sys.path.insert(0, str(path.parent))
+    name = path.stem if path.stem not in sys.modules else f"workload_{zlib.crc32(bytes(path)):x}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
