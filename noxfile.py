@@ -128,6 +128,28 @@ def overhead(session: nox.Session) -> None:
     session.run("python", "scripts/overhead.py", *session.posargs)
 
 
+@nox.session(name="bench-null")
+def bench_null(session: nox.Session) -> None:
+    """Time the CPU against itself, again and again: it must never be faster."""
+    install(session)
+    session.run("python", "scripts/bench_null.py", *session.posargs)
+
+
+@nox.session(name="bench-by-hand")
+@nox.parametrize("backend", ["lazy", "vulkan", "xla"])
+def bench_by_hand(session: nox.Session, backend: str) -> None:
+    """Compare the bench's times with those of a plain loop."""
+    install(session, backend if backend in EXTRAS else "")
+    session.run("python", "scripts/bench_by_hand.py", backend, *session.posargs)
+
+
+@nox.session(name="bench-planted")
+def bench_planted(session: nox.Session) -> None:
+    """Judge the bench and "auto" under simulated costs, whose true crossovers are known."""
+    install(session)
+    session.run("python", "scripts/bench_planted.py", *session.posargs)
+
+
 @nox.session
 def docs(session: nox.Session) -> None:
     """Write the pages that are generated from the code."""

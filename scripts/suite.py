@@ -1,4 +1,4 @@
-"""Listing and running the suite, for the scripts."""
+"""Listing the suite and running torchvet, for the scripts."""
 
 import os
 import subprocess
@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
+import pytest
 
 from torchvet.contract.registry import Spec
 from torchvet.plugin.messages import Check
 from torchvet.plugin.runner import SupervisedRunner
 from torchvet.plugin.targets import Targets
-from torchvet.results.reading import merge, read_results
+from torchvet.results.reading import DeviceResults, merge, read_results
 from torchvet.results.records import CheckRecord
 from torchvet.supervisor.limits import Limits
 
@@ -29,13 +30,25 @@ def all_checks() -> list[Check]:
     return runner.checks
 
 
-def run_checks(arguments: Sequence[str], env: Mapping[str, str]) -> dict[str, CheckRecord]:
-    """The results, by id, of `torchvet check` on one backend."""
+def run_torchvet(*arguments: object, env: Mapping[str, str] | None = None) -> str:
+    """The output of a command. A status that is a verdict on the backend is no error here."""
+    command = [sys.executable, "-m", "torchvet", *map(str, arguments)]
+    run = subprocess.run(command, env={**os.environ, **(env or {})}, capture_output=True, text=True)
+    if run.returncode not in (0, 1, pytest.ExitCode.NO_TESTS_COLLECTED) or "Traceback" in run.stderr:
+        raise click.ClickException(f"{' '.join(command)} with {env} failed:\n{run.stdout}{run.stderr}")
+    return run.stdout
+
+
+def results_of(*arguments: object, env: Mapping[str, str] | None = None, out: Path | None = None) -> DeviceResults:
+    """Of `torchvet check` or `torchvet bench`, on one backend."""
     with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "results.jsonl")
-        command = [sys.executable, "-m", "torchvet", "check", f"--out={out}", *arguments]
-        run = subprocess.run(command, env={**os.environ, **env}, capture_output=True, text=True)
-        device = merge(read_results(out).runs)[0] if out.exists() else None
-    if device is None or not device.checks or device.cut_short:
-        raise click.ClickException(f"the run with {dict(env)} did not finish:\n{run.stdout}{run.stderr}")
-    return device.checks
+        out = out or Path(folder, "results.jsonl")
+        output = run_torchvet(*arguments, f"--out={out}", env=env)
+        device = merge(read_results(out).runs)[0]
+    if not (device.checks or device.benches) or device.cut_short:
+        raise click.ClickException(f"the run with {env} did not finish:\n{output}")
+    return device
+
+
+def run_checks(arguments: Sequence[str], env: Mapping[str, str]) -> dict[str, CheckRecord]:
+    return results_of("check", *arguments, env=env).checks

@@ -14,6 +14,7 @@ import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 CORE_CHECK = "tensors::test_arithmetic_is_right"
+_ENVIRONMENT = {"PJRT_DEVICE": "CPU", "PYTHONUTF8": "1", "COLUMNS": "200"}
 
 # Hangs in native code with the GIL held. A signal would wake a sleep, but not a mutex that is locked twice.
 FREEZE = """
@@ -76,6 +77,8 @@ class Project:
 
     def __init__(self, folder):
         self.folder = folder
+        # For rules and caches, so that no test touches the real ones.
+        self.home = folder / ".torchvet"
 
     def write(self, name, *parts):
         path = self.folder / name
@@ -90,7 +93,7 @@ class Project:
         return subprocess.Popen(
             [python, *arguments],
             cwd=self.folder,
-            env={**os.environ, "PJRT_DEVICE": "CPU", "PYTHONUTF8": "1", "COLUMNS": "200", **(env or {})},
+            env={**os.environ, **_ENVIRONMENT, "TORCHVET_HOME": str(self.home), **(env or {})},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",

@@ -1,18 +1,16 @@
 """Running out of memory, always under a cap: no device is really filled."""
 
-import re
-
 import pytest
 import torch
 
 from torchvet.checks import requires
+from torchvet.errors import is_out_of_memory
 from torchvet.probes.allocations import MB, quiet_memory
 from torchvet.probes.models import MODELS, loss_and_gradients
 
 pytestmark = requires("memory_cap")
 
 HEADROOM = 128 * MB
-OUT_OF_MEMORY = re.compile(r"out.of.memory|not enough .*memory|allocation failed|resource.exhausted", re.IGNORECASE)
 
 
 @pytest.fixture
@@ -40,19 +38,18 @@ def too_much(backend, device, memory):
 
 
 def refusal(backend, work):
-    """The type and text of the error. The error itself would keep the frames' tensors alive."""
+    """Whether the error says that memory ran out, and its text. The error itself would keep tensors alive."""
     try:
         backend.synchronize(work())
     except (RuntimeError, MemoryError) as error:
-        return type(error), str(error)
+        return is_out_of_memory(error), f"{type(error).__name__}: {error}"
     pytest.fail("an allocation far over the cap succeeded")
 
 
 def test_running_out_raises_an_error_that_says_so(backend, device, too_much):
     """An allocation over the cap raises an error that can be told from others, as batch size finders need."""
-    kind, text = refusal(backend, lambda: torch.empty(too_much // 4, device=device))
-    is_clear = issubclass(kind, torch.OutOfMemoryError | MemoryError) or OUT_OF_MEMORY.search(text)
-    assert is_clear, f"the error does not say that memory ran out: {kind.__name__}: {text}"
+    is_clear, text = refusal(backend, lambda: torch.empty(too_much // 4, device=device))
+    assert is_clear, f"the error does not say that memory ran out: {text}"
 
 
 def test_training_goes_on_after_running_out(backend, device, oracle, memory, too_much):

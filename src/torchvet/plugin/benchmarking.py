@@ -61,7 +61,9 @@ class BenchmarkRun:
         self._say = partial(say, config)
         self._limits = Limits.of(option.vet_timeout, option.vet_startup_timeout, option.vet_max_memory)
         self._plan = Plan.of(
-            *(chosen or () for chosen in (option.vet_workload, option.vet_mode, option.vet_precision)),
+            workloads=option.vet_workload or (),
+            modes=option.vet_mode or (),
+            precisions=option.vet_precision or (),
             sizes=option.vet_sizes,
             budget=option.vet_budget,
             full=option.vet_full,
@@ -125,7 +127,8 @@ class BenchmarkRun:
         """All timing comes first, so that the processes can share the rungs and their progress shows."""
         if self._config.option.collectonly:
             return
-        self._writer = self._out and running.open_results(self._out, self._hosts, self._plan, self._say)
+        if self._out:
+            self._writer = running.open_results(self._out, self._hosts, self._plan, self._say)
         for host in self._hosts:
             selected = {(case.ladder, case.size) for case in self._cases.values() if case.host is host}
             ladders = [one._replace(sizes=tuple(n for n in one.sizes if (one, n) in selected)) for one in self._ladders]
