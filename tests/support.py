@@ -8,13 +8,19 @@ import textwrap
 import time
 import xml.etree.ElementTree as ElementTree
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
+import pytest
+from packaging.version import Version
 
 ROOT = Path(__file__).resolve().parents[1]
 CORE_CHECK = "tensors::test_arithmetic_is_right"
 _ENVIRONMENT = {"PJRT_DEVICE": "CPU", "PYTHONUTF8": "1", "COLUMNS": "200"}
+# The stand-ins for vendors' packages are built on the simulated device.
+STAND_INS = {"PYTHONPATH": str(ROOT / "tests" / "adapters" / "standins")}
+needs_sim = pytest.mark.skipif(Version(version("torch")).release < (2, 13), reason="sim needs torch 2.13")
 
 # Hangs in native code with the GIL held. A signal would wake a sleep, but not a mutex that is locked twice.
 FREEZE = """

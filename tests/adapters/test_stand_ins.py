@@ -1,16 +1,11 @@
 """Adapters whose hardware is missing, run for real on stand-ins for their vendors' packages."""
 
 import json
-from importlib.metadata import version
-from pathlib import Path
 
 import pytest
-from packaging.version import Version
+from support import STAND_INS, needs_sim
 
-pytestmark = pytest.mark.skipif(
-    Version(version("torch")).release < (2, 13), reason="the stand-ins are built on the simulated device"
-)
-STAND_INS = {"PYTHONPATH": str(Path(__file__).with_name("standins"))}
+pytestmark = needs_sim
 # Checks that go through the adapter's precision and each of its parts.
 SAMPLE = ("--vet-level=quick", "-m", "device or autocast or streams or memory or rng")
 

@@ -10,13 +10,12 @@ import signal
 import subprocess
 import sys
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from packaging.version import Version
+from support import needs_sim
 
-pytestmark = pytest.mark.skipif(Version(version("torch")).release < (2, 13), reason="sim needs torch 2.13")
+pytestmark = needs_sim
 
 HERE = Path(__file__).parent
 # The profile of each child, and the scenarios that it runs. The kit's come last, since they break the device.

@@ -1,0 +1,80 @@
+import json
+from pathlib import Path
+
+import pytest
+from machines import CROSSES_AT_8, device, ladder, results
+
+from torchvet import TorchvetError
+from torchvet.selection.deriving import derive
+from torchvet.selection.rules import Rules, read_rules
+from torchvet.selection.saving import save
+from torchvet.selection.schema import plain
+from torchvet.selection.sentences import describe
+
+# As format 1 stored it. This file never changes.
+FORMAT_1 = Path(__file__).with_name("rules-format-1.json")
+
+
+def rules_for(backend, speedups=CROSSES_AT_8, **options):
+    return derive([results(device(backend), ladder(speedups), **options)])
+
+
+def test_format_1_opens_whole():
+    assert plain(read_rules(FORMAT_1)) == json.loads(FORMAT_1.read_text())
+
+
+def test_rules_survive_the_file(tmp_path):
+    rules = derive([results(device("dml", 'GPU "Ü"\n{'), ladder(CROSSES_AT_8))])
+    assert read_rules(save(rules, tmp_path / "rules.json")) == Rules(1, rules)
+
+
+def test_the_threshold_lies_between_the_rungs_around_the_crossover():
+    [rule] = rules_for("dml")[0].rules
+    assert 4e6 < rule.loses_up_to < rule.wins_from < 8e6
+
+
+@pytest.mark.parametrize(
+    ("speedups", "words"),
+    [
+        (CROSSES_AT_8, "dense training, float32: faster than the CPU from size 8 on"),
+        ({1: 0.5, 2: 0.4}, "it will not catch up"),
+        ({1: 0.2, 2: 0.7}, "slower than the CPU up to size 2"),
+        ({1: 2.0, 2: 2.0, 4: 0.5}, "from size 1 on, up to size 2"),
+        ({1: 1.0}, "inconclusive"),
+    ],
+)
+def test_rules_read_as_sentences(speedups, words):
+    text = describe(*rules_for("dml", speedups))
+    assert text.startswith("dml:0, Acme GPU, earned the tiers inference, training.")
+    assert words in text
+
+
+def test_simulated_rules_say_so():
+    assert "(simulated)" in describe(*rules_for("sim", simulated=True))
+
+
+def test_the_default_file_keeps_the_devices_of_earlier_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHVET_HOME", str(tmp_path))
+    for rules in (rules_for("dml"), rules_for("xpu"), rules_for("dml", {1: 1.0})):
+        path = save(rules, None)
+    assert {one.backend: len(one.rules[0].measured) for one in read_rules(path).devices} == {"dml": 1, "xpu": 5}
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[:200], "not JSON"),
+        (lambda text: "[]", "not a torchvet rules file"),
+        (lambda text: text.replace('"format": 1', '"format": 2'), "has format 2; this torchvet reads up to 1"),
+        (lambda text: text.replace('"machine"', '"other"'), r"devices\[0\].machine is missing"),
+        (lambda text: text.replace('"wins_from": ', '"wins_from": -'), r"rules\[0\].wins_from must be a number"),
+    ],
+    ids=["cut short", "other JSON", "newer", "missing field", "bad number"],
+)
+def test_a_bad_file_is_named_with_its_cause_and_never_overwritten(tmp_path, damage, cause):
+    path = tmp_path / "rules.json"
+    path.write_text(text := damage(FORMAT_1.read_text()))
+    for action in (lambda: read_rules(path), lambda: save(rules_for("dml"), path)):
+        with pytest.raises(TorchvetError, match=rf"rules\.json.*{cause}"):
+            action()
+    assert path.read_text() == text
