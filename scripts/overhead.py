@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from statistics import median
 
 import click
 import psutil
+from suite import run_torchvet
 
 from torchvet.supervisor import memory
 
@@ -29,18 +31,37 @@ import pytest
 def test_nothing(device, number):
     pass
 """
+# Prints the seconds of a first and a second selection, torchvet's imports included.
+SELECTING = """
+import time, torch
+arguments = {arguments}
+for _ in range(2):
+    began = time.perf_counter()
+    import torchvet
+    choice = torchvet.select_device("auto", *arguments)
+    print(time.perf_counter() - began)
+assert "lazy" in choice.reason, choice.reason
+"""
+ENCODER = (
+    "torch.nn.Sequential(*(torch.nn.TransformerEncoderLayer(768, 12, 3072) for _ in range(12))), "
+    "torch.randn(128, 32, 768)"
+)
 
 
 @dataclass
 class Figure:
     name: str
     value: float
-    goal: float
+    goal: float | None
     unit: str
 
+    @property
+    def is_missed(self) -> bool:
+        return self.goal is not None and self.value > self.goal
+
     def __str__(self) -> str:
-        verdict = "met" if self.value <= self.goal else "MISSED"
-        return f"{self.name:52}{self.value:9.3f} {self.unit:3} goal {self.goal:8.3f}  {verdict}"
+        verdict = "" if self.goal is None else f" goal {self.goal:8.3f}  {'MISSED' if self.is_missed else 'met'}"
+        return f"{self.name:52}{self.value:9.3f} {self.unit:3}{verdict}"
 
 
 @dataclass
@@ -129,15 +150,35 @@ def suite_figures(folder: Path) -> Iterator[Figure]:
         yield Figure(f"{level} on cpu, peak memory of all processes", run.tree_peak / MB, 2048, "MB")
 
 
+def selection_figures(folder: Path) -> Iterator[Figure]:
+    env, out = {"TORCHVET_HOME": str(folder)}, folder / "bench.jsonl"
+    run_torchvet("bench", "--backend=lazy", "--sizes=1,2", f"--out={out}")
+    run_torchvet("rules", out, env=env)
+
+    def seconds(arguments: str, rounds: int) -> list[float]:
+        command = [sys.executable, "-c", SELECTING.format(arguments=arguments)]
+        # The first process probes the devices, and is left out.
+        printed = [subprocess.check_output(command, env={**os.environ, **env}) for _ in range(rounds + 1)][1:]
+        return [median(map(float, column)) for column in zip(*map(bytes.split, printed), strict=True)]
+
+    yield Figure("select_device without a model, first call", 1000 * seconds("()", 9)[0], 10, "ms")
+    first, second = seconds(ENCODER, 3)
+    yield Figure("with an encoder of 85M parameters, first call", first, None, "s")
+    yield Figure("with that encoder, second call", second, None, "s")
+
+
+PARTS = {"harness": harness_figures, "suite": suite_figures, "selection": selection_figures}
+
+
 @click.command(help=__doc__)
-@click.option("--only", type=click.Choice(["harness", "suite"]))
+@click.option("--only", type=click.Choice(list(PARTS)))
 def main(only: str | None) -> None:
     missed = False
     with tempfile.TemporaryDirectory() as folder:
-        for name, figures in (("harness", harness_figures), ("suite", suite_figures)):
+        for name, figures in PARTS.items():
             for figure in figures(Path(folder)) if only in (None, name) else ():
                 click.echo(figure)
-                missed |= figure.value > figure.goal
+                missed |= figure.is_missed
     sys.exit(missed)
 
 

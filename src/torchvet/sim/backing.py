@@ -38,7 +38,7 @@ class HiddenBacking(HeapBacking):
 
     @staticmethod
     def _map_file() -> mmap.mmap:
-        descriptor = os.memfd_create("sim-device-memory")
+        descriptor = os.memfd_create("sim-device-memory")  # type: ignore[attr-defined, unused-ignore]
         try:
             os.ftruncate(descriptor, allocator.ADDRESS_SPAN)  # sparse
             return mmap.mmap(descriptor, allocator.ADDRESS_SPAN)
@@ -60,7 +60,7 @@ class HiddenBacking(HeapBacking):
 
     def after_launch(self) -> None:
         for mapping in self._mappings:
-            mapping.madvise(mmap.MADV_DONTNEED)
+            mapping.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined, unused-ignore]
         # Results pass through the heap, and glibc would keep the holes that they leave there resident.
         if self._trim_heap and self._untrimmed > allocator.MIB:
             self._trim_heap(0)

@@ -13,6 +13,8 @@ import sys
 import threading
 import time
 
+assert sys.platform != "win32"
+
 PR_SET_CHILD_SUBREAPER = 36
 # Sent down the lifeline by a parent that is alive, and will remove the scratch folder itself.
 FAREWELL = b"."

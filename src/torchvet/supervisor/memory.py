@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -28,7 +29,7 @@ def footprint(processes: Iterable[psutil.Process]) -> int:
         except psutil.Error:
             continue
         else:
-            if hasattr(info, "pss"):
+            if sys.platform == "linux" and hasattr(info, "pss"):
                 own += info.pss + info.swap
             else:
                 own += info.uss

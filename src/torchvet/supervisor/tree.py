@@ -12,10 +12,10 @@ from typing import IO
 
 import psutil
 
-from torchvet.supervisor import keeper
-
 if sys.platform == "win32":
     from torchvet.supervisor.job_object import JobObject
+else:
+    from torchvet.supervisor import keeper
 
 # A process stuck in a driver may ignore even a kill; the run must not wait on it for good.
 _KILL_PATIENCE = 10.0
