@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ from torchvet.probes.precision import tolerance
 from torchvet.probes.same_draws import same_draws
 from torchvet.supervisor.link import tick
 from torchvet.workloads.batches import tensors_in, to_device
-from torchvet.workloads.workload import Workload, make_optimizer
+from torchvet.workloads.workload import Workload, copy_model, make_optimizer
 
 Answer = dict[str, Tensor]
 
@@ -40,7 +41,7 @@ class Reference:
 
     def __init__(self, workload: Workload, batch: Any, *, training: bool) -> None:
         self._workload, self._batch, self._training = workload, batch, training
-        self._model = copy.deepcopy(workload.model).train(training)
+        self._model = copy_model(workload).train(training)
         state = torch.get_rng_state()
         self._expected = self._answer(self._model, Place(CPU))
         self._has_other_draws = not torch.equal(state, torch.get_rng_state())
@@ -69,20 +70,15 @@ class Reference:
             self._judge_update(model, seen)
 
     def _answer(self, model: nn.Module, place: Place) -> Answer:
-        outputs: list[Tensor] = []
-        hook = model.register_forward_hook(lambda _module, _inputs, output: outputs.extend(tensors_in(output)))
         scale = _LOSS_SCALE if place.autocast == torch.float16 else 1.0
         model.zero_grad()
-        try:
-            with same_draws(model), torch.set_grad_enabled(self._training):
-                with place.precision():
-                    loss = self._workload.loss(model, to_device(copy.deepcopy(self._batch), place.device))
-                if not isinstance(loss, Tensor):
-                    raise TorchvetError(f"its loss returns {type(loss).__name__}, not a tensor")
-                if self._training:
-                    (loss * scale).backward()
-        finally:
-            hook.remove()
+        with _outputs_of(model) as outputs, same_draws(model), torch.set_grad_enabled(self._training):
+            with place.precision():
+                loss = self._workload.loss(model, to_device(copy.deepcopy(self._batch), place.device))
+            if not isinstance(loss, Tensor):
+                raise TorchvetError(f"its loss returns {type(loss).__name__}, not a tensor")
+            if self._training:
+                (loss * scale).backward()
         gradients = {name: one.grad for name, one in model.named_parameters() if one.grad is not None}
         place.wait(loss, *gradients.values())
         # Indices, as of a maximum, may flip on a rounding difference.
@@ -96,7 +92,7 @@ class Reference:
         """Both ways, so that a unit next to its kink crosses it in one of them."""
         worst = dict.fromkeys(self._expected, 0.0)
         for sign in (1, -1):
-            model, noise = copy.deepcopy(self._workload.model).train(self._training), torch.Generator().manual_seed(0)
+            model, noise = copy_model(self._workload).train(self._training), torch.Generator().manual_seed(0)
             with torch.no_grad():
                 for one in model.parameters():
                     one.copy_(one * (1 + sign * rounding * torch.randn(one.shape, generator=noise)))
@@ -123,6 +119,16 @@ class Reference:
     def _change(self, model: nn.Module) -> Answer:
         now: Callable[[str], Tensor] = model.get_parameter
         return {name: _fetched(now(name)) - start.detach() for name, start in self._workload.model.named_parameters()}
+
+
+@contextmanager
+def _outputs_of(model: nn.Module) -> Iterator[list[Tensor]]:
+    outputs: list[Tensor] = []
+    if isinstance(model, torch.jit.ScriptModule):  # it takes no hooks, so its loss and gradients must do
+        yield outputs
+        return
+    with model.register_forward_hook(lambda _module, _inputs, output: outputs.extend(tensors_in(output))):
+        yield outputs
 
 
 def _gradient(name: str) -> str:

@@ -11,6 +11,7 @@ from torchvet.supervisor.link import Link, Message
 from torchvet.workloads.building import build, sizing_of
 from torchvet.workloads.estimate import estimate
 from torchvet.workloads.files import blaming, first_batches
+from torchvet.workloads.workload import initialise
 
 
 def serve(link: Link, _: Backend, request: Message) -> None:
@@ -22,6 +23,7 @@ def serve(link: Link, _: Backend, request: Message) -> None:
         with blaming(name, "its data"):
             [batch] = first_batches(workload, 1, training=training)
         with blaming(name, "a step on the CPU"):
+            initialise(workload, batch)
             if request["step"]:
                 Reference(workload, batch, training=training)
                 Stepper(workload, [batch], Place(CPU), training=training).run()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from torch import Tensor
 from torchvet.contract.backend import Backend
 from torchvet.supervisor.link import tick
 from torchvet.workloads.batches import to_device
-from torchvet.workloads.workload import Workload, make_optimizer
+from torchvet.workloads.workload import Workload, copy_model, make_optimizer
 
 
 def _do_nothing(*_: object) -> None:
@@ -50,7 +49,7 @@ class Stepper:
 
     def __init__(self, workload: Workload, batches: Iterable[Any], place: Place, *, training: bool) -> None:
         self.place = place
-        self.model = copy.deepcopy(workload.model).to(place.device).train(training)
+        self.model = copy_model(workload).to(place.device).train(training)
         # Called where a step holds the most memory.
         self.at_peak: Callable[[], object] | None = None
         self._batches = batches

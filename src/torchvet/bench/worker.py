@@ -29,7 +29,7 @@ from torchvet.workloads.building import build
 from torchvet.workloads.estimate import estimate
 from torchvet.workloads.files import blaming, first_batches
 from torchvet.workloads.ladders import BUILDERS
-from torchvet.workloads.workload import Workload
+from torchvet.workloads.workload import Workload, initialise
 
 _MOST_BATCHES = 4
 
@@ -114,6 +114,7 @@ class _Rung:
         with self._on_the_cpu("building it"):
             workload = build(self._name, self._order["size"])
             held = _distinct(first_batches(workload, _MOST_BATCHES, training=self._training))
+            initialise(workload, held[0])
         reference, work = None, None
         if self._order["check"]:
             with self._on_the_cpu("a step on the CPU"), self._checking():

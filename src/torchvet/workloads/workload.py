@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from torchvet.errors import TorchvetError
+from torchvet.workloads.batches import tensors_in
 
 OptimizerFactory = Callable[[Any], torch.optim.Optimizer]
 
@@ -34,6 +36,23 @@ class Workload:
             raise TorchvetError("a Workload's loss must be a function of the model and a batch")
         if not (self.optimizer is None or callable(self.optimizer)):
             raise TorchvetError("a Workload's optimizer must be a function from parameters to a new optimizer")
+
+
+def initialise(workload: Workload, batch: Any) -> None:
+    """Lazy modules get their weights, so that all copies start from the same."""
+    if any(map(nn.parameter.is_lazy, (*workload.model.parameters(), *workload.model.buffers()))):
+        with torch.no_grad():
+            workload.loss(workload.model, copy.deepcopy(batch))
+
+
+def copy_model(workload: Workload) -> nn.Module:
+    """A plain deep copy refuses computed attributes, such as the weight that `weight_norm` leaves."""
+    computed = {id(one): one.detach().clone() for one in tensors_in(workload.model) if not one.is_leaf}
+    model = copy.deepcopy(workload.model, computed)
+    for one in model.parameters():
+        if not one.is_leaf:  # the copy of a scripted module is still tied to its original
+            one.detach_().requires_grad_()
+    return model
 
 
 def make_optimizer(workload: Workload, model: nn.Module) -> torch.optim.Optimizer:
