@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -117,8 +117,8 @@ class Reference:
                 raise Mismatch(f"the optimizer's update of {name} is not the CPU's")
 
     def _change(self, model: nn.Module) -> Answer:
-        now: Callable[[str], Tensor] = model.get_parameter
-        return {name: _fetched(now(name)) - start.detach() for name, start in self._workload.model.named_parameters()}
+        now = dict(model.named_parameters(remove_duplicate=False))
+        return {name: _fetched(now[name]) - start.detach() for name, start in self._workload.model.named_parameters()}
 
 
 @contextmanager
