@@ -18,3 +18,11 @@ def project(tmp_path):
 def shared_project(tmp_path_factory):
     """For one slow run that several tests look at."""
     return Project(tmp_path_factory.mktemp("project"))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """A file stays with one worker, or its shared run would be made twice."""
+    from xdist.scheduler import LoadFileScheduling
+
+    return LoadFileScheduling(config, log)

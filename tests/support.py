@@ -17,7 +17,14 @@ from packaging.version import Version
 
 ROOT = Path(__file__).resolve().parents[1]
 CORE_CHECK = "tensors::test_arithmetic_is_right"
-_ENVIRONMENT = {"PJRT_DEVICE": "CPU", "PYTHONUTF8": "1", "COLUMNS": "200"}
+_ENVIRONMENT = {
+    "PJRT_DEVICE": "CPU",
+    "PYTHONUTF8": "1",
+    "COLUMNS": "200",
+    # Hundreds of children start, side by side: they keep their bytecode, and their idle threads do not spin.
+    "PYTHONDONTWRITEBYTECODE": "",
+    "OMP_WAIT_POLICY": "passive",
+}
 # The stand-ins for vendors' packages are built on the simulated device.
 STAND_INS = {"PYTHONPATH": str(ROOT / "tests" / "adapters" / "standins")}
 needs_sim = pytest.mark.skipif(Version(version("torch")).release < (2, 13), reason="sim needs torch 2.13")
