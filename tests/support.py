@@ -103,10 +103,12 @@ class Project:
         return self.write(name, FREEZE, ADAPTER + textwrap.indent(textwrap.dedent(members), "    "))
 
     def start(self, *arguments, env=None, python=sys.executable, **options):
+        # Or a child's pytest would take itself for one of xdist's workers.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_XDIST")}
         return subprocess.Popen(
             [python, *arguments],
             cwd=self.folder,
-            env={**os.environ, **_ENVIRONMENT, "TORCHVET_HOME": str(self.home), **(env or {})},
+            env={**inherited, **_ENVIRONMENT, "TORCHVET_HOME": str(self.home), **(env or {})},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
