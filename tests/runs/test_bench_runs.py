@@ -21,6 +21,21 @@ def build(size):
     model = torch.nn.Sequential(torch.nn.Linear(8, 8 * size), torch.nn.Dropout(), torch.nn.ReLU())
     return torchvet.Workload(model, [{"graph": Graph(torch.randn(4, 8))}], loss)
 """
+SLOW_LAZY = """
+import time, torch._lazy.ts_backend, torchvet
+
+class Slow(torchvet.Backend):
+    name = "slow"
+    device_type = "lazy"
+    module = None
+
+    def load(self):
+        torch._lazy.ts_backend.init()
+
+    def synchronize(self, *outputs):
+        torch._lazy.mark_step(wait=True)
+        time.sleep(0.05)
+"""
 HOOK = "torchvet.to_device.register(Graph, lambda batch, device: Graph(batch.nodes.to(device)))"
 
 
@@ -42,8 +57,8 @@ def test_every_kind_of_workload_is_checked_and_timed(project):
     assert "process 3 of 3: dataloader inference, autocast" in run.output
 
 
-def test_the_wait_for_the_device_is_timed_and_a_spent_budget_is_named(project):
-    adapter = project.adapter("def synchronize(self, *outputs): __import__('time').sleep(0.05)")
+def test_a_lazy_device_is_waited_for_and_a_spent_budget_is_named(project):
+    adapter = project.write("slow.py", SLOW_LAZY)
     run, [record] = bench(project, "--backend", adapter, "--workload=mlp", "--budget=0.1")
     assert min(record["device_times"]) >= 0.05
     assert (record["stopped"], run.status) == ("budget", 0)

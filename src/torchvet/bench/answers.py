@@ -78,7 +78,8 @@ class Reference:
             if not isinstance(loss, Tensor):
                 raise TorchvetError(f"its loss returns {type(loss).__name__}, not a tensor")
             if self._training:
-                (loss * scale).backward()
+                # No operator that the real step lacks: a device may get just that one wrong.
+                (loss if scale == 1 else loss * scale).backward()
         gradients = {name: one.grad for name, one in model.named_parameters() if one.grad is not None}
         place.wait(loss, *gradients.values())
         # Indices, as of a maximum, may flip on a rounding difference.
