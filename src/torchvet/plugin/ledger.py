@@ -145,6 +145,7 @@ class Ledger:
         if record.device in self._sections:
             accepted = self._updating and record.outcome not in ("error", "notrun")
             record.baseline = "expected" if accepted else standing(self.expectation(record), record.outcome)
+        record.model_fields_set.clear()  # unused, and half of a record's size
         self.devices[record.device].add(record)
         return record
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,14 @@ class Check:
     level: Level
     promise: str
     markers: list[str]
+
+    def fields(self) -> list[Any]:
+        return [getattr(self, name) for name in self.__slots__]
+
+    def __post_init__(self) -> None:
+        # Thousands of cases share these.
+        self.area, self.promise = sys.intern(self.area), sys.intern(self.promise)
+        self.markers = [sys.intern(marker) for marker in self.markers]
 
 
 @dataclass

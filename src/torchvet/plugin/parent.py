@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -144,6 +145,7 @@ class ConformanceRun:
         self._ledger.open(options, [(runner.record, check) for _, runner, check in plan])
         if (writer := self._ledger.writer) and writer.moved_to:
             self._say(f"The earlier {writer.path} is kept as {writer.moved_to.name}.")
+        gc.freeze()  # or the collector walks every check, again and again
         for position, (item, runner, check) in enumerate(plan):
             if session.shouldfail or session.shouldstop:
                 if not self._ledger.recall(runner.record, check):

@@ -109,3 +109,6 @@ def _log(
     report("call", **call)
     report("teardown", outcome="passed", longrepr=None, user_properties=properties)
     config.hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
+    if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+        # It would keep every setup and teardown, which say nothing and fill a quarter of the parent's memory.
+        terminal.stats.get("", []).clear()

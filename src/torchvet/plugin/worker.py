@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections import Counter
 from collections.abc import Generator
-from dataclasses import astuple
 
 import pytest
 
@@ -80,9 +80,13 @@ class Worker:
         counts = Counter(check.id for check in checks)
         self._errors += [f"two checks have the id {name}" for name, count in counts.items() if count > 1]
         items = {check.id: item for check, item in zip(checks, session.items, strict=True)}
+        for check in checks:  # pytest would search the source again for each case
+            items[check.id].location = (check.nodeid.partition("::")[0], check.line, items[check.id].name)
         skipped = {check.id: verdict for check, verdict in self._skipped}
         checks += [check for check, _ in self._skipped]
-        self._link.send({"checks": [astuple(check) for check in checks], "errors": self._errors})
+        self._link.send({"checks": [check.fields() for check in checks], "errors": self._errors})
+        # Or each collection would walk all of torch, and all the checks.
+        gc.freeze()
         while (order := self._link.receive()) is not None:
             if "run" in order:
                 name = order["run"]

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import codecs
 import re
-import sysconfig
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torchvet import bundled
 from torchvet.errors import TorchvetError
 
 if TYPE_CHECKING:
@@ -25,9 +23,10 @@ def read_text(path: Path, what: str) -> str:
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         # Not final: a killed writer may have left half a character at the end.
-        return codecs.getincrementaldecoder("utf-16" if is_utf16 else "utf-8-sig")().decode(data, final=False)
+        text = codecs.getincrementaldecoder("utf-16" if is_utf16 else "utf-8")().decode(data, final=False)
     except UnicodeDecodeError as error:
         raise TorchvetError(f"{what} {path} is not UTF-8 or UTF-16 text (byte {error.start})") from error
+    return text.removeprefix("\ufeff")
 
 
 def first_problem(error: ValidationError) -> str:
@@ -38,6 +37,8 @@ def first_problem(error: ValidationError) -> str:
 
 def printable(text: str) -> str:
     """Spell out control characters and broken Unicode, which could drive a terminal or spoil a file."""
+    if text.isprintable():
+        return text
     unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
     return re.sub(unsafe, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
@@ -67,6 +68,11 @@ def from_home(path: Path) -> str:
 
 @cache
 def _known_folders() -> list[tuple[str, str]]:
+    # Imported here, since `select_device` loads this module and has no use for them.
+    import sysconfig
+
+    from torchvet import bundled
+
     libraries = [Path(sysconfig.get_path(name)) for name in ("purelib", "platlib", "stdlib")]
     folders = dict.fromkeys([bundled.CONFORMANCE.parent, bundled.PACKAGE.parent, *libraries], "")
     folders.setdefault(Path.home(), "~/")

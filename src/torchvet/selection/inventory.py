@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 import time
 from collections.abc import Sequence
@@ -19,10 +18,11 @@ from torchvet.selection.schema import parse, plain
 EVERY_BACKEND = "all"
 _FORMAT = 1
 _LIFETIME = 24 * 3600
-# These differ between shells, jobs and ranks, and no device depends on them. Any other variable might hide one.
-_VOLATILE = re.compile(
-    r"_$|(OLD)?PWD|SHLVL|LINES|COLUMNS|WINDOWID|(LOCAL_|GROUP_|ROLE_)?RANK|MASTER_|TORCHELASTIC_|SLURM_|PYTEST_|"
-    r"SSH_|TERM|ITERM_|TMUX|STY$|WT_|VSCODE_|JPY_|GNOME_|XDG_SESSION|DBUS_|KMP_|TORCHINDUCTOR_"
+# Names that begin so differ between shells, jobs and ranks. Any other variable might hide a device.
+_VOLATILE = (
+    *("PWD", "OLDPWD", "SHLVL", "LINES", "COLUMNS", "WINDOWID", "SSH_", "TERM", "ITERM_", "TMUX", "STY", "WT_"),
+    *("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "MASTER_", "TORCHELASTIC_", "SLURM_", "PYTEST_"),
+    *("VSCODE_", "JPY_", "GNOME_", "XDG_SESSION", "DBUS_", "KMP_", "TORCHINDUCTOR_"),
 )
 
 
@@ -82,7 +82,7 @@ def forget() -> None:
 @cache
 def _surroundings() -> str:
     """Once for a process, since loading a backend sets variables of its own."""
-    variables = {name: value for name, value in os.environ.items() if not _VOLATILE.match(name)}
+    variables = {name: value for name, value in os.environ.items() if name != "_" and not name.startswith(_VOLATILE)}
     libraries = [folder for folder in sys.path if folder.endswith("-packages")]
     return digest(machine_id(), sys.executable, variables, [_modified(folder) for folder in libraries])
 
