@@ -1,6 +1,7 @@
 """Run the default bench on a real backend, and compare its step times with those of a plain loop.
 
-The smallest and largest rung of each ladder are compared. Then "auto" must take the CPU for the largest.
+A shared machine's speed drifts within seconds. So in the bench's second and third process, another process times
+the plain loop just before and just after each rung. Then "auto" must take the CPU for each ladder's largest rung.
 """
 
 from __future__ import annotations
@@ -10,23 +11,32 @@ import multiprocessing
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable
 from importlib import import_module
+from multiprocessing.pool import Pool
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 import click
 from suite import results_of, run_torchvet
 
-Rung = tuple[str, int]
+from torchvet.bench.climbing import Rung
+from torchvet.bench.measuring import measure
+from torchvet.bench.plan import Plan
+from torchvet.bench.running import open_results, probed
+from torchvet.bench.statistics import ROUNDS
+from torchvet.contract.registry import Spec
+from torchvet.results.records import BenchRecord
+from torchvet.supervisor.limits import Limits
+
 AGREEMENT = 0.15
 MOST_SECONDS = 130
-PROCESSES = 3
 # The module whose `mark_step` ends a step, on backends that record graphs.
 GRAPH_MODULES = {"lazy": "torch._lazy", "xla": "torch_xla.core.xla_model"}
 
 
-def by_hand(backend: str, rungs: Sequence[Rung]) -> list[float]:
+def by_hand(backend: str, workload: str, size: int) -> float:
     from plain_loop import seconds_a_step
 
     import torchvet
@@ -36,48 +46,76 @@ def by_hand(backend: str, rungs: Sequence[Rung]) -> list[float]:
     end_step: Callable[[], object] = (
         import_module(GRAPH_MODULES[backend]).mark_step if backend in GRAPH_MODULES else int
     )
-    return [seconds_a_step(BUILDERS[name](size), device, seconds=0.7, end_step=end_step) for name, size in rungs]
+    return seconds_a_step(BUILDERS[workload](size), device, seconds=0.3, end_step=end_step)
 
 
-def chosen_for(rung: Rung, home: str) -> dict[str, str]:
-    options = (f"--workload={rung[0]}", f"--size={rung[1]}", "--json")
-    return dict(json.loads(run_torchvet("select", *options, env={"TORCHVET_HOME": home})))
+class Companion:
+    """Times the plain loop between the bench's rungs."""
+
+    def __init__(self, backend: str, pool: Pool) -> None:
+        self.times: dict[tuple[str, int], list[float]] = defaultdict(list)
+        self.seconds = 0.0
+        self._backend, self._pool = backend, pool
+        self._last: list[tuple[str, int]] = []
+
+    def __call__(self, rung: Rung | None, process: int) -> None:
+        # The first process is left alone, since it spends the budget by the clock.
+        coming = [(rung.ladder.workload, rung.size or 1)] if rung and process > 1 else []
+        began = time.monotonic()
+        for one in (*self._last, *coming):
+            self.times[one].append(self._pool.apply(by_hand, (self._backend, *one)))
+        self._last = coming
+        self.seconds += time.monotonic() - began
+
+
+def default_bench(backend: str, companion: Companion, out: Path) -> list[BenchRecord]:
+    plan, [host] = Plan.of(), probed([Spec(backend)], Limits.of())
+    if not host.record.available:
+        raise click.ClickException(host.record.reason)
+    records = list(measure(host, plan.ladders({}), plan, companion))
+    companion(None, 0)
+    writer = open_results(out, [host], plan, click.echo)
+    writer.write(host.record)
+    for record in records:
+        writer.write(record)
+    writer.close(0)
+    return records
+
+
+def agrees(record: BenchRecord, loops: list[float]) -> bool:
+    bench, hand = geometric_mean(record.device_times[ROUNDS:]), geometric_mean(loops)
+    click.echo(
+        f"{record.workload:12}{record.size:3}  bench {1000 * bench:8.1f} ms, by hand {1000 * hand:8.1f} ms "
+        f"({1000 * min(loops):.1f} to {1000 * max(loops):.1f}): {bench / hand - 1:+.0%}; "
+        f"speed-up {record.speedup:.2g}, {record.verdict}"
+    )
+    return abs(bench / hand - 1) <= AGREEMENT
 
 
 @click.command(help=__doc__)
 @click.argument("backend")
 def main(backend: str) -> None:
     with tempfile.TemporaryDirectory() as home:
-        benches, checks = Path(home, "bench.jsonl"), Path(home, "check.jsonl")
-        began = time.monotonic()
-        records = results_of("bench", f"--backend={backend}", out=benches).benches.values()
-        seconds = time.monotonic() - began
-        timed = {(one.workload, one.size): one for one in records if one.speedup}
-        ladders = [sorted(rung for rung in timed if rung[0] == name) for name in dict.fromkeys(n for n, _ in timed)]
-        rungs = list(dict.fromkeys(ladder[end] for ladder in ladders for end in (0, -1)))
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            loops = [pool.apply(by_hand, (backend, rungs)) for _ in range(PROCESSES)]
-
+        benches, checks, env = Path(home, "bench.jsonl"), Path(home, "check.jsonl"), {"TORCHVET_HOME": home}
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            companion, began = Companion(backend, pool), time.monotonic()
+            records = default_bench(backend, companion, benches)
+            seconds = time.monotonic() - began - companion.seconds
         click.echo(f"The default bench took {seconds:.0f} s.")
-        missed = seconds > MOST_SECONDS or not rungs
+        largest = {one.workload: one.size for one in records if one.speedup}
+        missed = seconds > MOST_SECONDS or not largest
         for one in records:
             if one.failure:
                 click.echo(f"{one.workload:12}{one.size:3}  {one.verdict}: {one.message[:100]}")
-        for rung, times in zip(rungs, zip(*loops, strict=True), strict=True):
-            bench, hand = geometric_mean(timed[rung].device_times), median(times)
-            missed |= abs(bench / hand - 1) > AGREEMENT
-            click.echo(
-                f"{rung[0]:12}{rung[1]:3}  bench {1000 * bench:8.1f} ms, by hand {1000 * hand:8.1f} ms "
-                f"({1000 * min(times):.1f} to {1000 * max(times):.1f}): {bench / hand - 1:+.0%}; "
-                f"speed-up {timed[rung].speedup:.2g}, {timed[rung].verdict}"
-            )
+            else:
+                missed |= not agrees(one, companion.times[one.workload, one.size])
 
         results_of("check", f"--backend={backend}", "--level=quick", out=checks)
-        click.echo(run_torchvet("rules", checks, benches, env={"TORCHVET_HOME": home}))
-        for ladder in ladders:
-            choice = chosen_for(ladder[-1], home)
+        click.echo(run_torchvet("rules", checks, benches, env=env))
+        for workload, size in largest.items():
+            choice = json.loads(run_torchvet("select", f"--workload={workload}", f"--size={size}", "--json", env=env))
             missed |= choice["backend"] != "cpu"
-            click.echo(f"auto, for {ladder[-1][0]} at size {ladder[-1][1]}: {choice['reason']}")
+            click.echo(f"auto, for {workload} at size {size}: {choice['reason']}")
     sys.exit(missed)
 
 
