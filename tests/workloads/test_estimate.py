@@ -92,3 +92,10 @@ def test_an_iterator_is_not_used_up():
     with pytest.raises(TorchvetError, match="give a batch too"):
         work_of(Workload(nn.Linear(8, 4), batches, lambda model, batch: model(batch).sum()))
     assert len(list(batches)) == 1
+
+
+def test_recurrent_cells_of_all_kinds_start_as_many_operators():
+    batch = torch.ones(5, 2, 8)
+    works = [estimate(workloads_of(kind(8, 8), batch), batch, training=False)[1] for kind in (nn.RNN, nn.GRU, nn.LSTM)]
+    assert works[0].operators == works[1].operators
+    assert works[0].per_operator < works[1].per_operator < works[2].per_operator

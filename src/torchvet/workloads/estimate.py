@@ -108,7 +108,8 @@ def _unfused() -> Iterator[None]:
 
 
 def _count(loss: Callable[[Any, Any], Tensor], model: nn.Module, batch: Any, training: bool) -> Work:
-    operators, layers = _Operators(), _Layers({one.untyped_storage()._cdata for one in _weights(model)})
+    layers = _Layers({one.untyped_storage()._cdata for one in _weights(model)})
+    operators = _Operators(layers)
     saving = torch.autograd.graph.saved_tensors_hooks(layers.keep, lambda tensor: tensor)
     with torch.set_grad_enabled(training), saving, layers, operators:
         loss(model, batch)
@@ -128,8 +129,9 @@ def _weights(model: nn.Module) -> list[Tensor]:
 
 
 class _Operators(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, layers: _Layers) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._layers = layers
         self.count = self.flops = self.convolved = self.traffic = self.largest = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -145,7 +147,8 @@ class _Operators(TorchDispatchMode):
         times = 3 if torch.is_grad_enabled() and any(one.requires_grad for one in inputs) else 1
         written = _size(*tensors_in(result))
         flops = flops_of(func, args, kwargs, result) * times
-        self.count += times
+        # Devices fuse a cell's gates, so cells of all kinds start about two operators for each product.
+        self.count += times * (2 * bool(flops) if self._layers.in_recurrence else 1)
         self.flops += flops
         self.convolved += flops if "convolution" in name else 0
         self.traffic += times * (written + (written if name in _LOOK_UPS else _size(*inputs)))
@@ -168,7 +171,7 @@ class _Layers(TorchFunctionMode):
         self.family: Family | None = None
         self.kept = 0
         self._known = known
-        self._in_attention = False
+        self._in_attention = self.in_recurrence = False
 
     def keep(self, tensor: Tensor) -> Tensor:
         storage = tensor.untyped_storage()
@@ -180,7 +183,11 @@ class _Layers(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if name in _RECURRENT:
-            self.family = "recurrent"
+            self.family, self.in_recurrence = "recurrent", True
+            try:
+                return func(*args, **(kwargs or {}))
+            finally:
+                self.in_recurrence = False
         if name not in _ATTENTION:
             return func(*args, **(kwargs or {}))
         self.family = self.family or "attention"
