@@ -96,6 +96,6 @@ def test_an_iterator_is_not_used_up():
 
 def test_recurrent_cells_of_all_kinds_start_as_many_operators():
     batch = torch.ones(5, 2, 8)
-    works = [estimate(workloads_of(kind(8, 8), batch), batch, training=False)[1] for kind in (nn.RNN, nn.GRU, nn.LSTM)]
+    works = [work_of(kind(8, 8), batch, "inference") for kind in (nn.RNN, nn.GRU, nn.LSTM)]
     assert works[0].operators == works[1].operators
     assert works[0].per_operator < works[1].per_operator < works[2].per_operator
