@@ -67,6 +67,7 @@ def test_the_default_file_keeps_the_devices_of_earlier_runs(tmp_path, monkeypatc
         (lambda text: "[]", "not a torchvet rules file"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "has format 2; this torchvet reads up to 1"),
         (lambda text: text.replace('"machine"', '"other"'), r"devices\[0\].machine is missing"),
+        (lambda text: text.replace('"mode": "t', '"mode": "T'), r"rules\[0\].mode must be one of training"),
         (lambda text: text.replace('"wins_from": ', '"wins_from": -'), r"rules\[0\].wins_from must be a number"),
     ],
     ids=["cut short", "other JSON", "newer", "missing field", "bad number"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from torchvet.bench.statistics import never_catches_up
 from torchvet.errors import clipped
@@ -13,8 +13,8 @@ from torchvet.report import wording
 from torchvet.results import tiers
 from torchvet.results.reading import DeviceResults
 from torchvet.results.records import BenchRecord
-from torchvet.results.vocabulary import MARGIN, PRIMITIVE, TIERS
-from torchvet.selection.rules import DeviceRules, Point, Rule
+from torchvet.results.vocabulary import MARGIN, MODES, PRECISIONS, TIERS
+from torchvet.selection.rules import DeviceRules, Mode, Point, Precision, Rule
 
 
 class _Timed(NamedTuple):
@@ -38,7 +38,7 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
     backend = results.backend
     ladders: dict[tuple[str, str, str], list[BenchRecord]] = {}
     for record in sorted(results.benches.values(), key=lambda record: record.size):
-        if record.work and record.mode != PRIMITIVE:
+        if record.work and record.mode in MODES and record.precision in PRECISIONS:
             ladders.setdefault((record.mode, record.precision, record.workload), []).append(record)
     return DeviceRules(
         backend=backend.adapter,
@@ -89,8 +89,8 @@ def rule_of(records: Sequence[BenchRecord]) -> Rule:
         wins_up_to = wins_up_to or timed[-1].work
     loses_up_to, loses_from = _losing(timed)
     return Rule(
-        mode=records[0].mode,
-        precision=records[0].precision,
+        mode=cast(Mode, records[0].mode),
+        precision=cast(Precision, records[0].precision),
         workload=records[0].workload,
         family=works[-1].family,
         wins_from=_rounded(wins_from),

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from torchvet.errors import TorchvetError
 from torchvet.results.text import read_text
@@ -10,6 +10,8 @@ from torchvet.results.work import Family
 from torchvet.selection.schema import parse
 
 FORMAT = 1
+Mode = Literal["training", "inference"]
+Precision = Literal["float32", "autocast"]
 
 
 class Point(NamedTuple):
@@ -21,8 +23,8 @@ class Point(NamedTuple):
 class Rule(NamedTuple):
     """What one ladder showed. Bounds are in work per operator; between winning and losing nothing is known."""
 
-    mode: str
-    precision: str
+    mode: Mode
+    precision: Precision
     workload: str
     family: Family
     wins_from: float | None = None
