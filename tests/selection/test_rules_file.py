@@ -70,7 +70,7 @@ def test_the_default_file_keeps_the_devices_of_earlier_runs(tmp_path, monkeypatc
         (lambda text: text.replace('"mode": "t', '"mode": "T'), r"rules\[0\].mode must be one of training"),
         (lambda text: text.replace('"wins_from": ', '"wins_from": -'), r"rules\[0\].wins_from must be a number"),
     ],
-    ids=["cut short", "other JSON", "newer", "missing field", "bad number"],
+    ids=["cut short", "other JSON", "newer", "missing field", "bad mode", "bad number"],
 )
 def test_a_bad_file_is_named_with_its_cause_and_never_overwritten(tmp_path, damage, cause):
     path = tmp_path / "rules.json"
