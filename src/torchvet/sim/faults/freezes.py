@@ -108,8 +108,8 @@ def kernel_cache_has_one_entry() -> None:
 
 @fault("periodic-stall", area="freezes", aims=("test_no_step_of_a_warm_loop_stalls",))
 def periodic_stall() -> None:
-    """Every 100th training step stalls for 2 s."""
-    _before_each_update(lambda done: time.sleep(2 if done % 100 == 99 else 0))
+    """Every 100th training step stalls for 3 s."""
+    _before_each_update(lambda done: time.sleep(3 if done % 100 == 99 else 0))
 
 
 @fault("steps-get-ever-slower", area="freezes", aims=("test_steps_do_not_get_slower",))
