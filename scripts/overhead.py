@@ -161,7 +161,9 @@ def selection_figures(folder: Path) -> Iterator[Figure]:
         printed = [subprocess.check_output(command, env={**os.environ, **env}) for _ in range(rounds + 1)][1:]
         return [median(map(float, column)) for column in zip(*map(bytes.split, printed), strict=True)]
 
-    yield Figure("select_device without a model, first call", 1000 * seconds("()", 9)[0], 10, "ms")
+    first, second = seconds("()", 9)
+    yield Figure("select_device without a model, first call", 1000 * first, 10, "ms")
+    yield Figure("without a model, second call", 1000 * second, 10, "ms")
     first, second = seconds(ENCODER, 3)
     yield Figure("with an encoder of 85M parameters, first call", first, None, "s")
     yield Figure("with that encoder, second call", second, None, "s")
