@@ -22,7 +22,9 @@ def test_every_adapter_has_a_session(project):
 def test_a_session_without_its_backend_records_why_and_fails(project):
     out = project.folder / "out.jsonl"
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    run = project.python(*NOX, "--no-install", "-s", "conformance-musa", "--", f"--vet-out={out}", env={"PATH": path})
+    # The session installs into the active environment, which other tests are using.
+    env = {"PATH": path, "PIP_DRY_RUN": "1"}
+    run = project.python(*NOX, "-s", "conformance-musa", "--", f"--vet-out={out}", env=env)
     assert run.status == 1
     assert "musa is unavailable" in run.output
     assert "Traceback" not in run.output
