@@ -22,10 +22,13 @@ def test_every_adapter_has_a_session(project):
 def test_a_session_without_its_backend_records_why_and_fails(project):
     out = project.folder / "out.jsonl"
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    # The session installs into the active environment, which other tests are using.
-    env = {"PATH": path, "PIP_DRY_RUN": "1"}
+    # The real pip would reinstall torchvet into the active environment, which other tests are using.
+    project.write("tools/pip.py", "import sys; print('pip was given', sys.argv[1:])")
+    env = {"PATH": path, "PYTHONPATH": str(project.folder / "tools")}
     run = project.python(*NOX, "-s", "conformance-musa", "--", f"--vet-out={out}", env=env)
     assert run.status == 1
     assert "musa is unavailable" in run.output
+    dependencies, own = [line for line in run.output.splitlines() if line.startswith("pip was given")]
+    assert "torch" not in dependencies and "--no-deps" in own
     assert "Traceback" not in run.output
     assert [record["available"] for record in run.records("backend")] == [False]
