@@ -76,6 +76,8 @@ class CheckRecord(_Record):
     baseline: Standing | None = None
     # Whether it went wrong again in a fresh worker. None if that was not tried.
     reproduced: bool | None = None
+    # A standalone script that shows an operator's failure.
+    reproducer: str = ""
 
 
 class WorkFields(BaseModel):
