@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
 import pytest
 
-from torchvet.errors import one_line
+from torchvet.errors import is_refusal, one_line
 from torchvet.results.vocabulary import LEVELS, Level
 from torchvet.supervisor.link import tick
 
 __all__ = ["level", "may_refuse", "requires", "tick", "unsupported"]
-
-_REFUSAL = re.compile(
-    r"not (\w+ ){0,2}(supported|implemented)|unsupported|unimplemented|(does not|doesn't|cannot|can't) support",
-    re.IGNORECASE,
-)
 
 
 class Unsupported(pytest.skip.Exception):  # type: ignore[misc,name-defined]
@@ -46,8 +40,7 @@ def may_refuse(what: str) -> Iterator[None]:
     """Inside, an error that says "not supported" makes the check `unsupported`. Anywhere else it is `fail`."""
     try:
         yield
-    except (RuntimeError, TypeError, ValueError) as error:
-        says_so = isinstance(error, NotImplementedError) or _REFUSAL.search(str(error))
-        if says_so and "INTERNAL ASSERT" not in str(error):
+    except Exception as error:
+        if is_refusal(error):
             unsupported(f"the backend refuses {what}: {one_line(error)}")
         raise

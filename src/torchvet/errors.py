@@ -18,6 +18,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     return by_type or (isinstance(error, RuntimeError) and bool(re.search(words, str(error), re.IGNORECASE)))
 
 
+def is_refusal(error: BaseException) -> bool:
+    """Whether a backend says that it lacks something, and has not simply broken."""
+    words = r"not (\w+ ){0,2}(supported|implemented)|unsupported|unimplemented|(does not|doesn't|cannot|can't) support"
+    in_words = isinstance(error, RuntimeError | TypeError | ValueError) and re.search(words, str(error), re.IGNORECASE)
+    return bool(isinstance(error, NotImplementedError) or in_words) and "INTERNAL ASSERT" not in str(error)
+
+
 def one_line(error: BaseException) -> str:
     """An exception's type and the start of its message."""
     lines = str(error).strip().splitlines()

@@ -29,6 +29,7 @@ _RESUMED = (
     "checks",
     "areas",
     "level",
+    "shard",
     "keyword",
     "markers",
     "seed",
@@ -53,6 +54,7 @@ _RESUMED = (
 )
 @click.option("-k", "keyword", metavar="EXPR", help="Only checks that match, as in pytest.")
 @options.level
+@click.option("--shard", metavar="I/N", help="Only the Ith of N parts of what is selected.")
 @options.limits
 @click.option("--baseline", metavar="FILE", help="Fail only where outcomes differ from this baseline.")
 @click.option("--update-baseline", is_flag=True, help="Write the outcomes to the baseline.")

@@ -13,6 +13,7 @@ from torchvet.cli.bench import bench
 from torchvet.cli.check import check
 from torchvet.cli.devices import devices
 from torchvet.cli.report import report
+from torchvet.cli.repro import repro
 from torchvet.cli.rules import rules
 from torchvet.cli.run import run
 from torchvet.cli.select import select
@@ -35,7 +36,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, devices, check, bench, rules, select, report],
+    commands=[run, devices, check, bench, rules, select, report, repro],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(torchvet.__version__, prog_name="torchvet")

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict
 from importlib import import_module
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 from torchvet.contract.backend import CAPABILITIES, Backend
+from torchvet.contract.describing import device_versions, package_versions
 from torchvet.contract.loading import device_name, find_adapter, open_backend, prove_available
 from torchvet.contract.registry import Spec
 from torchvet.errors import BackendUnavailable, TorchvetError
@@ -66,14 +64,13 @@ def open_and_describe(adapter: type[Backend], spec: Spec, tell: Callable[[Facts]
     try:
         backend = open_backend(adapter, spec.index)
     finally:
-        tell({"versions": _versions(adapter)})
+        tell({"versions": package_versions(adapter)})
     names = [_or_none(device_name, backend, index) or adapter.name for index in range(backend.device_count())]
     tell({"device_index": backend.index, "device_names": names, "device_name": names[backend.index]})
     prove_available(backend)
-    driver = _or_none(backend.driver_version)
     tell(
         {
-            "versions": _versions(adapter) | ({"driver": str(driver)} if driver else {}),
+            "versions": device_versions(backend),
             "device_type": backend.device(backend.index).type,
             "device_kind": _or_none(lambda: str(backend.device_kind(backend.index) or "")) or None,
             "total_memory": _or_none(lambda: int(backend.total_memory(backend.index) or 0)) or None,
@@ -97,13 +94,3 @@ def _or_none(ask: Callable[..., Any], *arguments: object) -> Any:
         return ask(*arguments)
     except Exception:
         return None
-
-
-def _versions(adapter: type[Backend]) -> dict[str, str]:
-    versions = {}
-    for package in ("torch", *adapter.packages):
-        with suppress(PackageNotFoundError):
-            versions[package] = version(package)
-    if torch_version := getattr(sys.modules.get("torch"), "__version__", None):
-        versions["torch"] = str(torch_version)  # unlike the metadata, it names the build
-    return versions

@@ -50,6 +50,12 @@ def suite_modules(session: pytest.Session) -> list[pytest.Module]:
     return modules
 
 
+def case_item(template: pytest.Item, check_id: str) -> pytest.Function:
+    """The item for one case of a template. The `case` fixture reads the case from its name."""
+    assert template.parent
+    return pytest.Function.from_parent(template.parent, name=check_id.partition("::")[2], originalname=template.name)
+
+
 def describe(item: pytest.Item | pytest.Collector) -> Check:
     marks = list(item.iter_markers())
     names = list(dict.fromkeys(mark.name for mark in marks))

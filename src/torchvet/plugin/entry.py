@@ -17,6 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--vet-backend", action="append", dest="vet_backend", metavar="B", help=_BACKEND_HELP)
     add("--vet-area", action="append", choices=AREAS, metavar="AREA", help="run only this area; repeatable")
     add("--vet-level", choices=LEVELS, default="standard", help="how deep to go (default: standard)")
+    add("--vet-shard", metavar="I/N", help="run only the Ith of N parts of what is selected")
     add("--vet-out", metavar="FILE", help="write a results file")
     add("--vet-resume", action="store_true", help="run only what the results file lacks")
     add(

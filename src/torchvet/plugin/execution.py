@@ -21,7 +21,8 @@ from torchvet.contract.loading import prove_available
 from torchvet.contract.registry import Spec
 from torchvet.errors import BackendUnavailable, clipped, one_line
 from torchvet.hosting.host import explain
-from torchvet.plugin.fixtures import MEASURED, Fixtures
+from torchvet.operators.examiner import OperatorFailure, Order
+from torchvet.plugin.fixtures import MEASURED, ORDER, Fixtures
 from torchvet.plugin.messages import Verdict
 from torchvet.probes.oracle import OwnFault
 from torchvet.results.vocabulary import WENT_WRONG
@@ -47,8 +48,10 @@ class Executor:
         config.pluginmanager.register(self._fixtures)
         config.pluginmanager.register(self)
 
-    def run(self, item: pytest.Item, seed: int) -> Verdict:
+    def run(self, item: pytest.Item, seed: int, died_at: int | None = None) -> Verdict:
+        """With `died_at`, an operator's check only writes the script of that trial."""
         self._seed = seed
+        item.stash[ORDER] = Order(seed, died_at)
         self._verdict = Verdict("error", "the check's body was never called")
         self._raised = False
         began = time.perf_counter()
@@ -111,6 +114,8 @@ def _judge(error: BaseException) -> Verdict:
         return Verdict("unsupported", str(error))
     if isinstance(error, pytest.skip.Exception | unittest.SkipTest):
         return Verdict("skip", str(error))
+    if isinstance(error, OperatorFailure):
+        return Verdict("fail", str(error), reproducer=error.reproducer)
     if isinstance(error, Died):  # of a process that the check started
         return Verdict(error.outcome, f"in a fresh process: {explain(error)}")
     return Verdict("error" if _is_own_fault(error) else "fail", _account(error))

@@ -10,11 +10,14 @@ import torch
 from torchvet.checks import unsupported
 from torchvet.contract.backend import CAPABILITIES, Backend
 from torchvet.contract.registry import Spec
+from torchvet.operators.examiner import Examiner, Order
 from torchvet.probes.fresh_process import FreshProcess
 from torchvet.probes.oracle import Oracle, OwnFault, dtype_name
+from torchvet.results.operators import AREA, Case, case_of
 from torchvet.supervisor.limits import Limits
 
 MEASURED = pytest.StashKey[dict[str, Any]]()
+ORDER = pytest.StashKey[Order]()
 
 
 class Fixtures:
@@ -22,6 +25,7 @@ class Fixtures:
         self._backend = backend
         self._limits = limits
         self._oracle = Oracle(backend)
+        self._examiner = Examiner(backend, spec, lambda: self._oracle.precision)
         self._fresh_process = FreshProcess(spec.at(backend.index), limits)
 
     def pytest_make_parametrize_id(self, val: object) -> str | None:
@@ -88,3 +92,14 @@ class Fixtures:
         """Figures put here go into the check's record."""
         figures: dict[str, Any] = request.node.stash.setdefault(MEASURED, {})
         return figures
+
+    @pytest.fixture
+    def examiner(self, request: pytest.FixtureRequest, measured: dict[str, Any]) -> Examiner:
+        """Judges calls of single operators. For the suite's own use."""
+        self._examiner.begin(request.node.stash[ORDER], measured)
+        return self._examiner
+
+    @pytest.fixture
+    def case(self, request: pytest.FixtureRequest) -> Case | None:
+        """The OpInfo entry, form and dtype that a template is run for. For the suite's own use."""
+        return case_of(f"{AREA}::{request.node.name}")

@@ -12,11 +12,14 @@ from torchvet.errors import TorchvetError
 from torchvet.plugin.messages import Check, Verdict
 from torchvet.results import tiers
 from torchvet.results.baseline import Baseline, Expectation, differs, standing
+from torchvet.results.operators import case_of
 from torchvet.results.reading import DeviceResults, merge, read_results
 from torchvet.results.records import BackendRecord, CheckRecord, RunRecord
 from torchvet.results.text import anonymous, printable
 from torchvet.results.vocabulary import WENT_WRONG
 from torchvet.results.writing import ResultsWriter, require_results_path, require_writable
+
+Plan = Sequence[tuple[BackendRecord, Check]]
 
 
 class Ledger:
@@ -69,7 +72,7 @@ class Ledger:
                 raise TorchvetError(f"baseline {self._baseline_path} covers {known}, not {backend.backend}")
             self._sections[backend.device] = section or {}
 
-    def open(self, options: dict[str, Any], plan: Sequence[tuple[BackendRecord, Check]]) -> None:
+    def open(self, options: dict[str, Any], plan: Plan, other_shards: Plan) -> None:
         for backend, check in plan:
             self.devices[backend.device].planned[check.area] += 1
         if earlier := self._resumes:
@@ -82,7 +85,9 @@ class Ledger:
         if self._out:
             self.writer = ResultsWriter(self._out, "check", options, earlier.run if earlier else None)
             for device in self.devices.values():
-                device.backend.planned = dict(device.planned)
+                # All shards, so that a report shows the one that is missing.
+                elsewhere = Counter(check.area for backend, check in other_shards if backend is device.backend)
+                device.backend.planned = dict(device.planned + elsewhere)
                 self.writer.write(device.backend)
 
     def recall(self, backend: BackendRecord, check: Check) -> CheckRecord | None:
@@ -108,6 +113,7 @@ class Ledger:
             attempt=earlier.attempt + 1 if earlier else 1,
             measured=verdict.measured,
             reproduced=verdict.reproduced,
+            reproducer=verdict.reproducer,
         )
         self._count(record)
         if self.writer:
@@ -121,6 +127,9 @@ class Ledger:
         """Update the baseline if asked to. Otherwise, return the checks that it lists and the suite lacks."""
         if self._baseline is None or self._baseline_path is None or backend.device not in self._sections:
             return []
+        if existing is not None:  # a template among them stands for all its cases
+            listed = self._sections[backend.device]
+            existing = {*existing, *(name for name in listed if (case := case_of(name)) and case.template in existing)}
         if not self._updating:
             return [] if existing is None else [name for name in self._sections[backend.device] if name not in existing]
         self._baseline.update(backend, self.devices[backend.device].checks.values(), existing)

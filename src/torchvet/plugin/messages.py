@@ -21,6 +21,10 @@ class Check:
     promise: str
     markers: list[str]
 
+    def location(self, name: str) -> tuple[str, int, str]:
+        """Where pytest says that the check is, under its item's name."""
+        return self.nodeid.partition("::")[0], self.line, name
+
     def fields(self) -> list[Any]:
         return [getattr(self, name) for name in self.__slots__]
 
@@ -39,3 +43,11 @@ class Verdict:
     # The device no longer computes, so later checks need a fresh worker.
     poisoned: bool = False
     reproduced: bool | None = None
+    reproducer: str = ""
+
+
+def labelled(name: str, label: str | None) -> str:
+    """With several backends each becomes the first parameter of its checks, to keep node ids apart."""
+    if label is None:
+        return name
+    return name.replace("[", f"[{label}-", 1) if "[" in name else f"{name}[{label}]"

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from torchvet.plugin.messages import Check
+from torchvet.plugin.messages import Check, labelled
 from torchvet.plugin.runner import SupervisedRunner
 
 
@@ -33,7 +33,7 @@ class RemoteFile(pytest.Collector):
 
     def collect(self) -> Iterator[RemoteCheck]:
         for check in self._checks:
-            name = _labelled(check.nodeid.partition("::")[2], self._label)
+            name = labelled(check.nodeid.partition("::")[2], self._label)
             nodeid = f"{self.nodeid}::{name}"
             item = RemoteCheck.from_parent(self, name=name, nodeid=nodeid, check=check, runner=self._runner)
             for marker in check.markers:
@@ -41,27 +41,21 @@ class RemoteFile(pytest.Collector):
             yield item
 
 
-def remote_files(session: pytest.Session, runners: Sequence[SupervisedRunner]) -> list[RemoteFile]:
-    """With several backends each becomes the first parameter of its checks, to keep node ids apart."""
+def remote_files(
+    session: pytest.Session, runner: SupervisedRunner, checks: Sequence[Check], label: str | None
+) -> list[RemoteFile]:
     return [
         RemoteFile.from_parent(
             session,
             name=path.rpartition("/")[2],
             nodeid=path,
             path=session.config.rootpath / path,
-            checks=list(checks),
+            checks=list(in_file),
             runner=runner,
-            label=runner.record.backend if len(runners) > 1 else None,
+            label=label,
         )
-        for runner in runners
-        for path, checks in groupby(runner.checks, key=lambda check: check.nodeid.partition("::")[0])
+        for path, in_file in groupby(checks, key=lambda check: check.nodeid.partition("::")[0])
     ]
-
-
-def _labelled(name: str, label: str | None) -> str:
-    if label is None:
-        return name
-    return name.replace("[", f"[{label}-", 1) if "[" in name else f"{name}[{label}]"
 
 
 @cache

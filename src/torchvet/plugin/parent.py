@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,9 +15,10 @@ from torchvet.contract.registry import Spec
 from torchvet.errors import TorchvetError
 from torchvet.hosting.discovery import expand
 from torchvet.plugin import relay
+from torchvet.plugin.cases import Expansion
 from torchvet.plugin.collection import ExtraNodes, describe, register_markers, suite_modules
 from torchvet.plugin.ledger import Ledger
-from torchvet.plugin.local import LocalRunner
+from torchvet.plugin.local import LocalCases, LocalRunner
 from torchvet.plugin.messages import Check, Verdict
 from torchvet.plugin.nodes import RemoteCheck, remote_files
 from torchvet.plugin.runner import SupervisedRunner, check_seed
@@ -44,6 +45,10 @@ class ConformanceRun:
             require_writable(Path(junit).expanduser())
         self._runners: list[Runner] = []
         self._checks: dict[pytest.Item, tuple[Runner, Check]] = {}
+        # Templates and cases that exist, but were left out before they became items.
+        self._uncollected: list[tuple[Runner, Check]] = []
+        self._local_cases = LocalCases(lambda templates: self._expand(self._runners[0], templates, None))
+        self._other_shards: list[pytest.Item] = []
         # Why the rest of a backend's checks were not run.
         self._gave_up: dict[str, str] = {}
         self._finished = False
@@ -65,17 +70,27 @@ class ConformanceRun:
     def _collect_supervised(self, session: pytest.Session, specs: list[Spec]) -> None:
         settings = self._settings
         echo = (lambda text: print(text, end="", file=sys.stderr)) if settings.shows_output else None
-        runners = []
         for spec in specs:
             runner = SupervisedRunner(
                 spec, settings.limits, settings.targets, self._config.rootpath, settings.seed, echo
             )
             if len(specs) > 1:
                 runner.kill()  # only one worker at a time may hold a device
-            if self._admit(runner):
-                runners.append(runner)
-        self._config.pluginmanager.register(ExtraNodes(remote_files(session, runners)))
+            self._admit(runner)
+        files = []
+        for admitted in self._runners:
+            assert isinstance(admitted, SupervisedRunner)
+            label = admitted.record.backend if len(self._runners) > 1 else None
+            files += remote_files(session, admitted, self._expand(admitted, admitted.checks, label), label)
+            if len(specs) > 1:
+                admitted.kill()
+        self._config.pluginmanager.register(ExtraNodes(files))
         session.perform_collect([])
+
+    def _expand(self, runner: Runner, checks: Sequence[Check], label: str | None) -> list[Check]:
+        expansion = Expansion(checks, runner.entries, self._settings, label)
+        self._uncollected += [(runner, check) for check in expansion.uncollected]
+        return expansion.to_collect
 
     def _collect_here(self, session: pytest.Session, specs: list[Spec]) -> None:
         if len(specs) > 1:
@@ -86,31 +101,39 @@ class ConformanceRun:
         self._config.option.importmode = "importlib"
         if runner.record.available and targets.uses_suite:
             self._config.pluginmanager.register(ExtraNodes(suite_modules(session)))
+            self._config.pluginmanager.register(self._local_cases)
         session.perform_collect(targets.own_paths if runner.record.available else [])
 
-    def _admit(self, runner: Runner) -> bool:
-        """Returns False for a device that was named twice, as by `xla` and `xla:0`."""
+    def _admit(self, runner: Runner) -> None:
         record = runner.record
         for other in self._runners:
             if other.record.adapter == record.adapter and other.spec.source != runner.spec.source:
                 raise TorchvetError(f"{other.spec} and {runner.spec} are both named {record.adapter!r}")
-        if record.device in self._ledger.devices:
-            return False
-        self._runners.append(runner)
-        self._ledger.admit(record)
-        return True
+        if record.device not in self._ledger.devices:  # it may be named twice, as by `xla` and `xla:0`
+            self._runners.append(runner)
+            self._ledger.admit(record)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         for item in items:
             remote = isinstance(item, RemoteCheck) and (item.runner, item.check)
-            self._checks[item] = remote or (self._runners[0], describe(item))
-        if items and not any(self._problems(runner) for runner in self._runners):
-            self._settings.targets.require_matches([(self._checks[item][1], item.nodeid) for item in items])
-        wanted = {item: self._settings.selects(self._checks[item][1], item.nodeid) for item in items}
+            self._checks[item] = remote or (self._runners[0], self._local_cases.checks.get(item) or describe(item))
+        known = [(self._checks[item][1], item.nodeid) for item in items]
+        known += [(check, check.nodeid) for _, check in self._uncollected]
+        if known and not any(self._problems(runner) for runner in self._runners):
+            self._settings.targets.require_matches(known)
+        self._keep(items, lambda item: self._settings.selects(self._checks[item][1], item.nodeid))
+        yield  # to `-k` and `-m`
+        if shard := self._settings.shard:
+            self._other_shards = self._keep(items, lambda item: shard.holds(self._checks[item][1]))
+
+    def _keep(self, items: list[pytest.Item], is_wanted: Callable[[pytest.Item], bool]) -> list[pytest.Item]:
+        """Deselect the others, and return them."""
+        wanted = {item: is_wanted(item) for item in items}
         if unwanted := [item for item in items if not wanted[item]]:
             self._config.hook.pytest_deselected(items=unwanted)
             items[:] = [item for item in items if wanted[item]]
+        return unwanted
 
     def pytest_report_collectionfinish(self) -> list[str]:
         from torchvet.report.wording import introduce
@@ -142,7 +165,8 @@ class ConformanceRun:
         items = sorted(session.items, key=lambda item: self._runners.index(self._checks[item][0]))
         plan = [(item, *self._checks[item]) for item in items]
         options = self._settings.recorded([runner.spec for runner in self._runners])
-        self._ledger.open(options, [(runner.record, check) for _, runner, check in plan])
+        elsewhere = [(runner.record, check) for runner, check in map(self._checks.__getitem__, self._other_shards)]
+        self._ledger.open(options, [(runner.record, check) for _, runner, check in plan], elsewhere)
         if (writer := self._ledger.writer) and writer.moved_to:
             self._say(f"The earlier {writer.path} is kept as {writer.moved_to.name}.")
         gc.freeze()  # or the collector walks every check, again and again
@@ -157,8 +181,7 @@ class ConformanceRun:
                 runner.close()
 
     def _run_check(self, item: pytest.Item, runner: Runner, check: Check) -> None:
-        location = (check.nodeid.partition("::")[0], check.line, item.name)
-        self._config.hook.pytest_runtest_logstart(nodeid=item.nodeid, location=location)
+        self._config.hook.pytest_runtest_logstart(nodeid=item.nodeid, location=check.location(item.name))
         record = self._ledger.recall(runner.record, check)
         if record is None:
             seed = check_seed(check, self._settings.seed)
@@ -168,7 +191,8 @@ class ConformanceRun:
                 self._gave_up[record.backend] = record.message
         elif record.outcome == "pass" and isinstance(runner, SupervisedRunner):
             runner.last_passed = check
-        relay.relay_check(item, check, record, self._ledger.expectation(record), self._settings.rerun(runner.spec))
+        rerun = self._settings.rerun(runner.spec)
+        relay.relay_check(item, check, record, self._ledger.expectation(record), rerun, self._settings.out)
 
     def _objections(self) -> Iterator[tuple[str, str, str]]:
         """Each reason, beside the checks' own outcomes, for which the run must not succeed."""
@@ -189,7 +213,8 @@ class ConformanceRun:
             if self._config.option.collectonly:
                 continue
             whole_suite = self._settings.targets.uses_suite and not problems
-            existing = {check.id for owner, check in self._checks.values() if owner is runner} if whole_suite else None
+            known = (*self._checks.values(), *self._uncollected)
+            existing = {check.id for owner, check in known if owner is runner} if whole_suite else None
             if missing := self._ledger.settle_baseline(record, existing):
                 message = "\n  ".join(["missing: the baseline lists checks that do not exist", *missing])
                 yield "baseline_checks_exist", record.backend, message

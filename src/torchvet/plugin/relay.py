@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
-import subprocess
-import sys
 import textwrap
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import pytest
@@ -17,14 +15,11 @@ from torchvet.plugin.messages import Check
 from torchvet.plugin.targets import SUITE
 from torchvet.results.baseline import Expectation
 from torchvet.results.records import CheckRecord
+from torchvet.results.rerunning import command_line
 from torchvet.results.text import printable
 from torchvet.results.vocabulary import WENT_WRONG
 
 _LETTERS = {"crash": "C", "timeout": "T", "error": "E", "unsupported": "u", "notrun": "n"}
-
-
-def command_line(arguments: Sequence[str]) -> str:
-    return subprocess.list2cmdline(arguments) if sys.platform == "win32" else shlex.join(arguments)
 
 
 def say(config: pytest.Config, line: str) -> None:
@@ -34,19 +29,26 @@ def say(config: pytest.Config, line: str) -> None:
 
 
 def relay_check(
-    item: pytest.Item, check: Check, record: CheckRecord, expected: Expectation | None, rerun: Sequence[str]
+    item: pytest.Item,
+    check: Check,
+    record: CheckRecord,
+    expected: Expectation | None,
+    rerun: Sequence[str],
+    out: Path | None,
 ) -> None:
-    path = check.nodeid.partition("::")[0]
+    location = check.location(item.name)
     fields: dict[str, Any] = {"outcome": "passed", "longrepr": None}
     if fails_the_run(record) and record.outcome != "notrun":
-        fields = {"outcome": "failed", "longrepr": _account(record, expected, [*rerun, check.id])}
+        fields = {
+            "outcome": "failed",
+            "longrepr": _account(record, expected, [*rerun, check.id]) + _script(record, out),
+        }
     elif record.outcome != "pass":
         reason = f"{record.outcome}: {record.message.partition(chr(10))[0]}"
-        fields = {"outcome": "skipped", "longrepr": (path, check.line + 1, reason)}
+        fields = {"outcome": "skipped", "longrepr": (location[0], check.line + 1, reason)}
         if record.outcome in WENT_WRONG:
             fields["wasxfail"] = f"in the baseline: {printable(expected.reason) if expected else reason}"
     properties = [("backend", record.backend), ("check", record.id), ("outcome", record.outcome)]
-    location = (path, check.line, item.name)
     _log(
         item.config,
         item.nodeid,
@@ -91,6 +93,15 @@ def _account(record: CheckRecord, expected: Expectation | None, rerun: Sequence[
     if details.strip():
         lines += ["Happened:", textwrap.indent(details.strip("\n"), "  ")]
     return "\n".join([*lines, f"Rerun:    {printable(command_line(rerun))}"])
+
+
+def _script(record: CheckRecord, out: Path | None) -> str:
+    if not record.reproducer:
+        return ""
+    if out is None:  # it would be lost
+        return f"\nScript:\n{textwrap.indent(record.reproducer, '  ')}"
+    command = ["torchvet", "repro", str(out), record.id, "--backend", record.backend]
+    return f"\nScript:   {printable(command_line(command))}"
 
 
 def _log(

@@ -7,13 +7,16 @@ import zlib
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from torchvet.contract.registry import Spec
 from torchvet.errors import BackendUnavailable, TorchvetError
 from torchvet.hosting.host import Host, explain, with_output
+from torchvet.operators.catalogue import Entry, entries_of
 from torchvet.plugin.messages import Check, Verdict
 from torchvet.plugin.targets import Targets
 from torchvet.results import tiers
+from torchvet.results.operators import case_of
 from torchvet.results.vocabulary import DEFECTS, WENT_WRONG
 from torchvet.supervisor.child import Child, Died
 from torchvet.supervisor.limits import Limits
@@ -24,8 +27,9 @@ _SELECTION_TIERS = ("inference", "training", "mixed-precision")
 
 
 def check_seed(check: Check, run_seed: int) -> int:
-    """A check's inputs do not depend on which checks ran before it."""
-    return zlib.crc32(f"{run_seed}:{check.id}".encode()) >> 1
+    """A check's inputs do not depend on which checks ran before it. The forms of an operator share theirs."""
+    case = case_of(check.id)
+    return zlib.crc32(f"{run_seed}:{case.label if case else check.id}".encode()) >> 1
 
 
 class CannotCollect(Exception):
@@ -56,6 +60,8 @@ class SupervisedRunner:
             "uses_suite": targets.uses_suite,
         }
         self._child: Child | None = None
+        # Whether the worker has run any check, and whether it has imported OpInfo.
+        self._is_used = self._has_opinfo = False
         self._memory_at_start = 0
         self._deaths = 0
         self.last_passed: Check | None = None
@@ -70,11 +76,19 @@ class SupervisedRunner:
             self.problems = [str(error)]
         self.record = self._host.record
 
+    def entries(self) -> list[Entry]:
+        """Those of OpInfo. If they cannot be read there are none, and one more of `problems`."""
+        try:
+            return entries_of(self.record.versions["torch"], self._read_opinfo)
+        except CannotCollect as error:
+            self.problems.append(str(error))
+            return []
+
     def run(self, check: Check) -> Verdict:
         if self._deaths >= MOST_DEATHS:
             self._consider_giving_up()
         verdict = self._attempt(check)
-        if verdict.outcome in ("crash", "timeout") and self._child is None:
+        if verdict.outcome in ("crash", "timeout") and (self._child is None or verdict.reproducer):
             self._deaths += 1
         elif verdict.outcome in ("pass", "fail"):
             self._deaths = 0
@@ -106,6 +120,7 @@ class SupervisedRunner:
 
     def _start(self) -> None:
         self._child = self._host.start("torchvet.plugin.worker:serve", **self._request)
+        self._is_used = self._has_opinfo = False
         try:
             collected = self._child.receive()
         except Died as death:
@@ -134,17 +149,49 @@ class SupervisedRunner:
             return f"{self.record.device_name} is gone, and {self._host.record.device_name} has taken its place"
         return ""
 
-    def _attempt(self, check: Check) -> Verdict:
+    def _read_opinfo(self) -> list[list[Any]]:
+        if (child := self._worker()) is None:
+            raise CannotCollect(self._gave_up)
+        child.send({"read_opinfo": True}, cold=True)
+        try:
+            answer = child.receive()
+        except Died as death:
+            self._child = None
+            raise CannotCollect(f"{death.outcome} while importing OpInfo: {explain(death)}") from death
+        self._has_opinfo = True
+        self._take_output(child)
+        if "error" in answer:
+            raise CannotCollect(answer["error"])
+        return list(answer["entries"])
+
+    def _worker_for(self, check: Check) -> Child | None:
+        """OpInfo gets a worker of its own: importing it changes torch's settings, and some backends announce
+        each fallback only once in a process."""
+        needs_opinfo = case_of(check.id) is not None
+        if needs_opinfo != self._has_opinfo and (self._is_used or self._has_opinfo):
+            self.close()
         child = self._worker()
+        if child and needs_opinfo and not self._has_opinfo:
+            try:
+                self._read_opinfo()
+            except CannotCollect as error:
+                self.kill()
+                self._gave_up = str(error)
+        self._is_used = True
+        return self._child
+
+    def _attempt(self, check: Check, died_at: int | None = None) -> Verdict:
+        child = self._worker_for(check)
         if child is None:
             return Verdict("notrun", self._gave_up)
         began = time.monotonic()
-        child.send({"run": check.id, "seed": check_seed(check, self._seed)})
+        child.send({"run": check.id, "seed": check_seed(check, self._seed), "died_at": died_at})
         try:
             verdict = Verdict(**child.receive())
         except Died as death:
             self._child = None
-            return Verdict(death.outcome, explain(death), time.monotonic() - began)
+            verdict = Verdict(death.outcome, explain(death), time.monotonic() - began)
+            return verdict if died_at is not None else self._with_script(check, verdict, child.breadcrumb)
         output = self._take_output(child)
         if verdict.outcome in WENT_WRONG:
             verdict.message = with_output(verdict.message, output)
@@ -157,6 +204,17 @@ class SupervisedRunner:
             # A backend that fails this even when fresh would get a new worker after every failure.
             self._examination_helps = self._is_sound()
         return verdict
+
+    def _with_script(self, check: Check, death: Verdict, breadcrumb: int | str | None) -> Verdict:
+        """An operator's check leaves the number of each trial, or while shrinking the script itself."""
+        if isinstance(breadcrumb, str):
+            death.reproducer = breadcrumb
+        elif breadcrumb is not None:
+            on_cpu = self._attempt(check, died_at=breadcrumb)
+            death.reproducer = on_cpu.reproducer
+            if on_cpu.outcome in ("crash", "timeout"):
+                death.outcome, death.message = "error", f"the CPU reference died: {on_cpu.message}"
+        return death
 
     def _is_sound(self) -> bool:
         child = self._worker()

@@ -11,13 +11,12 @@ import pytest
 
 from torchvet.contract.registry import Spec
 from torchvet.plugin.messages import Check
+from torchvet.plugin.sharding import Shard
 from torchvet.plugin.targets import Targets
+from torchvet.results.rerunning import RERUN_OPTIONS, rerun_command
 from torchvet.results.text import anonymous
 from torchvet.results.vocabulary import LEVELS, Level
 from torchvet.supervisor.limits import Limits
-
-# Options that change a check's outcome, and so belong in the command that reruns it.
-_RERUN_OPTIONS = ("timeout", "startup_timeout", "max_memory", "seed")
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Settings:
     targets: Targets
     areas: list[str]
     level: Level
+    shard: Shard | None
     limits: Limits
     seed: int
     isolated: bool
@@ -48,6 +48,7 @@ class Settings:
             targets=Targets(arguments),
             areas=option.vet_area or [],
             level=option.vet_level,
+            shard=None if option.vet_shard is None else Shard.parse(option.vet_shard),
             limits=Limits.of(option.vet_timeout, option.vet_startup_timeout, option.vet_max_memory),
             seed=option.vet_seed,
             isolated=not (option.vet_no_isolation or debugging),
@@ -64,11 +65,10 @@ class Settings:
 
     def rerun(self, spec: Spec) -> list[str]:
         """The command that reruns a check, but for the check's id."""
-        command = ["torchvet", "check", "--backend", str(spec)]
-        for name in _RERUN_OPTIONS:
-            if value := getattr(self.option, f"vet_{name}"):
-                command += [f"--{name.replace('_', '-')}", str(value).removesuffix(".0")]
-        return command
+        return rerun_command(str(spec), self._rerun_options())
+
+    def _rerun_options(self) -> dict[str, Any]:
+        return {name: getattr(self.option, f"vet_{name}") for name in RERUN_OPTIONS}
 
     def recorded(self, specs: Sequence[Spec]) -> dict[str, Any]:
         """The `options` of the `run` record, from which `torchvet check --resume` repeats the selection."""
@@ -78,10 +78,11 @@ class Settings:
             "checks": [anonymous(argument) for argument in self.arguments],
             "areas": self.areas,
             "level": self.level,
+            "shard": self.shard and str(self.shard),
             "keyword": self.option.keyword,
             "markers": self.option.markexpr,
             "isolated": self.isolated,
             "baseline": self.baseline and anonymous(str(self.baseline)),
             "require_tier": self.required_tiers,
-            **{name: getattr(self.option, f"vet_{name}") for name in _RERUN_OPTIONS},
+            **self._rerun_options(),
         }

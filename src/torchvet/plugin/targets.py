@@ -50,6 +50,11 @@ class Targets:
     def selects(self, check: Check, nodeid: str) -> bool:
         return not self._prefixes or any(_matches(prefix, check, nodeid) for prefix in self._prefixes)
 
+    def reaches_into(self, template: Check) -> bool:
+        """Whether any case of the template may be selected."""
+        cases = (f"{template.id}[", f"{template.nodeid}[")
+        return self.selects(template, template.nodeid) or any(prefix.startswith(cases) for prefix in self._prefixes)
+
     def names(self, check: Check, nodeid: str) -> bool:
         """Whether the check was asked for by name, and so runs whatever its level."""
         return any("::" in prefix and _matches(prefix, check, nodeid) for prefix in self._prefixes)

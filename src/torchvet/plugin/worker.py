@@ -5,14 +5,16 @@ from __future__ import annotations
 import gc
 import os
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 
 import pytest
 
 from torchvet.bundled import PYTEST_INI
 from torchvet.contract.backend import Backend
 from torchvet.contract.registry import Spec
-from torchvet.plugin.collection import ExtraNodes, describe, register_markers, suite_modules
+from torchvet.errors import TorchvetError
+from torchvet.operators import opinfo
+from torchvet.plugin.collection import ExtraNodes, case_item, describe, register_markers, suite_modules
 from torchvet.plugin.execution import Executor
 from torchvet.plugin.messages import Check, Verdict
 from torchvet.supervisor.limits import Limits
@@ -81,7 +83,7 @@ class Worker:
         self._errors += [f"two checks have the id {name}" for name, count in counts.items() if count > 1]
         items = {check.id: item for check, item in zip(checks, session.items, strict=True)}
         for check in checks:  # pytest would search the source again for each case
-            items[check.id].location = (check.nodeid.partition("::")[0], check.line, items[check.id].name)
+            items[check.id].location = check.location(items[check.id].name)
         skipped = {check.id: verdict for check, verdict in self._skipped}
         checks += [check for check, _ in self._skipped]
         self._link.send({"checks": [check.fields() for check in checks], "errors": self._errors})
@@ -90,7 +92,28 @@ class Worker:
         while (order := self._link.receive()) is not None:
             if "run" in order:
                 name = order["run"]
-                self._link.send(vars(skipped.get(name) or self._executor.run(items[name], order["seed"])))
+                verdict = skipped.get(name) or self._executor.run(_item(items, name), order["seed"], order["died_at"])
+                self._link.send(vars(verdict))
+            elif "read_opinfo" in order:
+                self._link.send(_read_opinfo())
             else:
                 self._link.send({"sound": self._executor.is_sound()})
         return True
+
+
+def _item(items: Mapping[str, pytest.Item], check_id: str) -> pytest.Item:
+    if check_id in items:
+        return items[check_id]
+    template = items[check_id.partition("[")[0]]
+    item = case_item(template, check_id)
+    item.location = template.location
+    return item
+
+
+def _read_opinfo() -> Message:
+    try:
+        entries = opinfo.entries()
+    except TorchvetError as error:
+        return {"error": str(error)}
+    gc.freeze()
+    return {"entries": entries}

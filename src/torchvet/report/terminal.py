@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rich import box
 from rich.console import Console
@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from torchvet.report import wording
-from torchvet.results import tiers
+from torchvet.results import operators, tiers
 from torchvet.results.reading import DeviceResults
 from torchvet.results.vocabulary import OUTCOMES, WENT_WRONG, Outcome, area_order
 
@@ -30,12 +30,23 @@ def summary(devices: Iterable[DeviceResults], *, colour: bool) -> str:
         elif areas := device.outcomes_by_area():
             console.print(Text(wording.introduce(device.backend), "bold"), soft_wrap=True)
             console.print(_area_table(areas))
+            for line in _operator_lines(device):
+                console.print(Text(line), soft_wrap=True)
             if standings := Counter(check.baseline for check in device.checks.values() if check.baseline):
                 console.print(Text("Baseline: " + ", ".join(f"{count} {name}" for name, count in standings.items())))
             for tier in tiers.assess(device.checks).values():
                 console.print(Text(f"Tier {wording.tier_sentence(tier)}", _TIER_STYLES[tier.status]), soft_wrap=True)
         console.print()
     return output.getvalue()
+
+
+def _operator_lines(device: DeviceResults) -> Iterator[str]:
+    by_dtype: dict[str, Counter[operators.Support]] = {}
+    for (_, dtype), support in operators.support_map(device.checks.values()).items():
+        by_dtype.setdefault(dtype, Counter())[support] += 1
+    for dtype, counts in by_dtype.items():
+        parts = [f"{counts[name]} {operators.MEANINGS[name]}" for name in reversed(operators.SUPPORT) if counts[name]]
+        yield f"Operators in {dtype}: {'; '.join(parts)}"
 
 
 def _area_table(areas: dict[str, Counter[Outcome]]) -> Table:

@@ -24,7 +24,10 @@ MEANINGS: dict[Support, str] = {
     "device": "right on the device",
 }
 
-_ID = re.compile(rf"{AREA}::test_({'|'.join(FORMS)})\[([^-]+)(?:-(\w+))?(-all)?\]")
+# The id of each form's check, without a case.
+TEMPLATES: dict[str, Form] = {f"{AREA}::test_{form}": form for form in FORMS}
+# An entry's name may hold a hyphen too.
+_LABEL = re.compile(r"(.+?)(?:-(bool|(?:u?int|b?float|b?complex)\d\w*)(-all)?)?\]")
 
 
 class Case(NamedTuple):
@@ -41,14 +44,18 @@ class Case(NamedTuple):
         return "-".join(filter(None, (self.operator, self.dtype, "all" if self.marked_all else "")))
 
     @property
+    def template(self) -> str:
+        return f"{AREA}::test_{self.form}"
+
+    @property
     def id(self) -> str:
-        return f"{AREA}::test_{self.form}[{self.label}]"
+        return f"{self.template}[{self.label}]"
 
 
 def case_of(check_id: str) -> Case | None:
-    if not (match := _ID.fullmatch(check_id)):
-        return None
-    return Case(FORMS[FORMS.index(match[1])], match[2], match[3] or "", bool(match[4]))
+    template, _, label = check_id.partition("[")
+    match = _LABEL.fullmatch(label) if template in TEMPLATES else None
+    return Case(TEMPLATES[template], match[1], match[2] or "", bool(match[3])) if match else None
 
 
 def support(check: CheckRecord) -> Support:

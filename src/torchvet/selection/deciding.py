@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchvet.errors import BackendUnavailable, TorchvetError
+from torchvet.results import places
 from torchvet.results.identity import machine_id
 from torchvet.results.text import printable
 from torchvet.results.vocabulary import MARGIN, UNMEASURED_DEFAULTS
-from torchvet.selection import inventory, judging, places
+from torchvet.selection import inventory, judging
 from torchvet.selection.inventory import Device
 from torchvet.selection.judging import Job, Standing
 from torchvet.selection.rules import DeviceRules, read_rules

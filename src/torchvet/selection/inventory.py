@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchvet.errors import TorchvetError
+from torchvet.results import places
 from torchvet.results.identity import digest, machine_id
-from torchvet.selection import places
 from torchvet.selection.schema import parse, plain
 
 EVERY_BACKEND = "all"

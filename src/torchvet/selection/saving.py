@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchvet.errors import TorchvetError
+from torchvet.results import places
 from torchvet.results.writing import replace_file, require_writable
-from torchvet.selection import places
 from torchvet.selection.deriving import identity
 from torchvet.selection.rules import FORMAT, DeviceRules, Rules, read_rules
 from torchvet.selection.schema import plain

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchvet.errors import BackendUnavailable, TorchvetError
+from torchvet.results import places
 from torchvet.results.identity import digest, machine_id
-from torchvet.selection import places
 from torchvet.selection.inventory import Device
 from torchvet.selection.judging import Job, Standing
 

@@ -14,13 +14,13 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Literal, NoReturn
+from typing import IO, Any, Literal, NoReturn
 
 import psutil
 
 from torchvet.supervisor import memory, stacks
 from torchvet.supervisor.limits import Limits, format_size
-from torchvet.supervisor.link import FRAME, Message, tick
+from torchvet.supervisor.link import BREADCRUMB, FRAME, Message, tick
 from torchvet.supervisor.tree import ProcessTree
 
 _BOOT = Path(__file__).with_name("boot.py")
@@ -59,6 +59,8 @@ class Child:
 
     def __init__(self, target: str, request: Message, limits: Limits, env: Mapping[str, str]) -> None:
         self.memory = 0
+        # The last one since the last `send`.
+        self.breadcrumb: Any = None
         self._limits = limits
         self._allowance = limits.startup_timeout
         self._scratch = Path(tempfile.mkdtemp(prefix="torchvet-"))
@@ -84,6 +86,7 @@ class Child:
     def send(self, message: Message, *, cold: bool = False) -> None:
         """Ask for work. With `cold`, it has the start-up allowance."""
         self._allowance = self._limits.startup_timeout if cold else self._limits.timeout
+        self.breadcrumb = None
         self._write({"message": message})
 
     def receive(self) -> Message:
@@ -145,6 +148,8 @@ class Child:
                 heard = True
             except queue.Empty:
                 message, heard = None, False
+            if message is not None and BREADCRUMB in message:
+                self.breadcrumb, message = message[BREADCRUMB], None
             now = time.monotonic()
             if now >= self._next_poll and not ended:
                 self._enforce_memory_cap(now)

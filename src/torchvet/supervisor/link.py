@@ -15,6 +15,7 @@ Message = dict[str, Any]
 
 # Starts each line of ours, since start-up code may print before stdout is redirected.
 FRAME = b"\x1etorchvet "
+BREADCRUMB = "breadcrumb"
 _TICK_SPACING = 0.02
 _active: Link | None = None
 
@@ -63,3 +64,9 @@ def tick() -> None:
     """Report progress. Call it after work has completed, never while waiting for it."""
     if _active is not None:
         _active.tick()
+
+
+def leave_breadcrumb(value: Any) -> None:
+    """Say what is about to be tried, in case the process does not survive it. It counts as progress."""
+    if _active is not None:
+        _active.send({BREADCRUMB: value})

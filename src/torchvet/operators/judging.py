@@ -1,0 +1,205 @@
+"""The verdict on one trial."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy
+import torch
+from torch import Tensor
+
+from torchvet.contract.backend import Backend
+from torchvet.contract.parts import Float32Precision
+from torchvet.errors import is_refusal, one_line
+from torchvet.operators import portable, traits
+from torchvet.operators.allowance import Reference, identical
+from torchvet.operators.observing import CPU, Observation, observe
+from torchvet.operators.trials import LeftOut, Trial
+from torchvet.probes.oracle import dtype_name
+from torchvet.supervisor.link import tick
+
+DRAWS = 32
+Observer = Callable[[Trial], Observation]
+
+
+@dataclass(frozen=True)
+class Right:
+    # Relative to the CPU's answer in float64.
+    error: float = 0.0
+    cpu_error: float = 0.0
+
+
+@dataclass(frozen=True)
+class Refused:
+    reason: str
+    # The adapter declares a dtype of the trial absent, so it was not tried.
+    lacks_dtype: bool = False
+
+
+@dataclass(frozen=True)
+class Wrong:
+    kind: Literal["raises", "accepts", "count", "device", "form", "changed", "values", "distribution"]
+    message: str
+    # The output, property or input concerned.
+    subject: str = ""
+    # For values: the worst element, and the error that a script allows, there or if possible everywhere.
+    index: tuple[int, ...] = ()
+    allowed: float = 0.0
+    is_only_there: bool = False
+    error: float = 0.0
+
+
+Finding = Right | Refused | Wrong | LeftOut
+
+
+class Judge:
+    def __init__(self, backend: Backend, precision: Callable[[], Float32Precision]) -> None:
+        self._backend = backend
+        self._device = backend.device(backend.index)
+        self._precision = precision
+        self._last: tuple[Trial, Reference] | None = None
+
+    def __call__(self, trial: Trial, watching: Callable[[], AbstractContextManager[object]] = nullcontext) -> Finding:
+        if reason := traits.why_undefined(trial):
+            return LeftOut(reason)
+
+        def on_device(trial: Trial) -> Observation:
+            return observe(trial, self._device, self._backend.synchronize, watching)
+
+        if trial.mode == "error":
+            return self._absent_dtype(trial, []) or _rejects(trial, on_device)
+        try:
+            reference = self._reference(trial)
+        except Exception:
+            return LeftOut("the CPU refuses the sample in this form")
+        if refused := self._absent_dtype(trial, portable.leaves(reference.native.result)):
+            return refused
+        finding = self._compare(trial, reference, on_device, self._device)
+        # A backend is never blamed for what the CPU does too.
+        if not isinstance(finding, Right) and not isinstance(self._compare(trial, reference, _on_cpu, CPU), Right):
+            return LeftOut("the CPU's own answer changes with the layout, or from call to call")
+        return finding
+
+    def _reference(self, trial: Trial) -> Reference:
+        """The layouts of a sample follow each other, and share one."""
+        if self._last is None or self._last[0].args is not trial.args or self._last[0].kwargs is not trial.kwargs:
+            self._last = None  # a huge sample's is freed first
+            layout = trial.layout if traits.reads_storage(trial.operator) else "contiguous"
+            self._last = trial, Reference(replace(trial, layout=layout))
+        return self._last[1]
+
+    def _absent_dtype(self, trial: Trial, outputs: list[Any]) -> Refused | None:
+        if absent := self._backend.absent_dtypes():
+            leaves = portable.leaves([trial.args, [*trial.kwargs.values()], outputs])
+            dtypes = (leaf.dtype if isinstance(leaf, Tensor) else leaf for leaf in leaves)
+            if needed := absent & {dtype_name(dtype) for dtype in dtypes if isinstance(dtype, torch.dtype)}:
+                return Refused(f"the backend has no {min(needed)}", lacks_dtype=True)
+        return None
+
+    def _compare(self, trial: Trial, reference: Reference, run: Observer, device: torch.device) -> Finding:
+        try:
+            seen = run(trial)
+            if wrong := _wrong_form(seen, reference.native, device) or _changed_input(trial, seen, reference):
+                return wrong
+            if reference.native.drew:
+                return self._compare_draws(trial, reference, run)
+        except Exception as error:
+            return Refused(one_line(error)) if is_refusal(error) else Wrong("raises", f"it raises {one_line(error)}")
+        errors = [(0.0, 0.0)]
+        for name, values in reference.answers(seen).items():
+            if values.shape != reference.expected[name].shape:
+                return Wrong("values", f"{name} has shape {tuple(values.shape)}, unlike on the CPU", name)
+            errors.append(reference.errors(name, values))
+            if not identical(values, reference.expected[name]) and (
+                wrong := self._wrong_values(name, values, reference)
+            ):
+                return replace(wrong, error=errors[-1][0])
+        return Right(*map(max, zip(*errors, strict=True)))
+
+    def _wrong_values(self, name: str, values: Tensor, reference: Reference) -> Wrong | None:
+        if not reference.compare(name, values, None).wrong.any():
+            return None
+        comparison = reference.compare(name, values, self._precision())
+        if not (count := int(comparison.wrong.sum())):
+            return None
+        expected = reference.expected[name]
+        distance = (values.to(torch.complex128) - expected.to(torch.complex128)).abs().nan_to_num(1e300)
+        worst = int(torch.where(comparison.wrong, distance / (comparison.allowed + 1e-6), -1).flatten().argmax())
+        index = tuple(int(position) for position in numpy.unravel_index(worst, values.shape))
+        widest = float(comparison.allowed.max())
+        # One bound serves a script if it fails the worst element, and none that is right.
+        is_only_there = bool(distance[index] <= 2 * widest or ((distance > widest) & ~comparison.wrong).any())
+        allowed = float(comparison.allowed[index]) if is_only_there else widest
+        message = (
+            f"{name} is wrong in {count} of {values.numel()} elements: "
+            f"at {list(index)} it is {_number(values[index])}, not {_number(expected[index])}"
+        )
+        return Wrong("values", message, name, index, allowed, is_only_there)
+
+    def _compare_draws(self, trial: Trial, reference: Reference, run: Observer) -> Finding:
+        names = [name for name, values in reference.expected.items() if values.numel()]
+        if not names:
+            return Right()
+        ours = []
+        for _ in range(DRAWS):
+            ours.append(reference.answers(run(trial)))
+            tick()
+        theirs = reference.draws(2 * DRAWS)
+        for name in names:
+            dtype = reference.rounded_to(name)
+            rounding = 2 * reference.tolerance(dtype, self._precision()) if dtype else 0.0
+            if problem := portable.compare_draws([one[name] for one in ours], [one[name] for one in theirs], rounding):
+                return Wrong("distribution", f"{name} {problem}", name, allowed=rounding)
+        return Right()
+
+
+def _on_cpu(trial: Trial) -> Observation:
+    return observe(trial, CPU)
+
+
+def _rejects(trial: Trial, run: Observer) -> Finding:
+    try:
+        observe(trial, CPU)
+    except Exception as error:
+        expected = error
+    else:
+        return LeftOut("the CPU accepts the sample")
+    try:
+        run(trial)
+    except Exception as error:
+        lacks_kernel = isinstance(error, NotImplementedError) and not is_refusal(expected)
+        return Refused(one_line(error)) if lacks_kernel else Right()
+    return Wrong("accepts", f"it is accepted, while the CPU raises {one_line(expected)}")
+
+
+def _wrong_form(seen: Observation, native: Observation, device: torch.device) -> Wrong | None:
+    if len(seen.outputs) != len(native.outputs):
+        return Wrong("count", f"there are {len(seen.outputs)} outputs, not {len(native.outputs)}")
+    for name, got in seen.outputs.items():
+        wanted = native.outputs[name]
+        if not isinstance(got, Tensor) or not isinstance(wanted, Tensor):
+            got, wanted = portable.fetch(got), portable.fetch(wanted)
+        elif got.device.type != device.type or (got.device.index or 0) != (device.index or 0):
+            return Wrong("device", f"{name} is on {got.device}, not on {device}", name)
+        if got.dtype != wanted.dtype:
+            return Wrong("form", f"{name} has dtype {dtype_name(got.dtype)}, not {dtype_name(wanted.dtype)}", name)
+        if got.shape != wanted.shape:
+            return Wrong("form", f"{name} has shape {tuple(got.shape)}, not {tuple(wanted.shape)}", name)
+    return None
+
+
+def _changed_input(trial: Trial, seen: Observation, reference: Reference) -> Wrong | None:
+    for name, values in seen.afterwards.items():
+        if name not in reference.changed and name not in reference.native.returned:
+            before = reference.native.afterwards[name] if name in trial.names else portable.filler(values)
+            if not identical(values, before):
+                return Wrong("changed", f"{name} was changed", name)
+    return None
+
+
+def _number(element: Tensor) -> str:
+    value = element.item()
+    return str(value) if isinstance(value, int) or element.dtype.itemsize > 4 else f"{value:.8g}"

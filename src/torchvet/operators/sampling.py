@@ -1,0 +1,264 @@
+"""From an entry's samples to the trials of one case."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchvet.operators import portable, traits
+from torchvet.operators.catalogue import main_dtype
+from torchvet.operators.observing import CPU, observe
+from torchvet.operators.opinfo import Operator
+from torchvet.operators.trials import OTHER_LAYOUTS, LeftOut, Trial, is_inexact
+from torchvet.results.operators import Case
+
+Trials = Iterator[Trial | LeftOut]
+
+_FEW = {"forward": 6, "backward": 4, "out": 2, "in_place": 2, "non_finite": 2}
+# Past the block sizes of kernels, and a multiple of none.
+_LONG = 4099
+# A few samples have millions of elements, to reach 64-bit indexing.
+_HUGE = 100_000
+_SPECIAL = (math.nan, math.inf, -math.inf)
+_ORDINARY = (0.0, 1.0, -2.5, 0.5)
+
+
+def trials_of(case: Case, seed: int) -> Trials:
+    """The smaller ones come first, so that the first to fail needs the least shrinking."""
+    operator = Operator(case.operator)
+    if case.form == "errors":
+        yield from map(_error_trial, operator.error_samples(seed))
+        return
+    dtype = getattr(torch, case.dtype)
+    if case.dtype not in operator.dtypes:
+        yield LeftOut("the CPU has no such kernel, so there is no reference")
+        return
+    takes_all = case.marked_all or case.dtype != main_dtype(operator.dtypes)
+    samples, huge = _samples(case.operator, dtype, seed, case.form == "backward")
+    if case.form == "non_finite":
+        yield from _non_finite(operator, samples if takes_all else _few(samples, _FEW[case.form]))
+        return
+    if case.form == "in_place":
+        samples = [sample for sample in samples if _fits_in_place(sample)]
+    chosen = samples if takes_all else _few(samples, _FEW[case.form])
+    telling = _most_telling(chosen)
+    for place, sample in enumerate([*chosen, *_long(telling)]):
+        trial = _in_form(operator, sample, case.form)
+        yield trial
+        if isinstance(trial, Trial):
+            in_turn = OTHER_LAYOUTS[place % len(OTHER_LAYOUTS) :][:1] if takes_all else ()
+            yield from _arranged(trial, OTHER_LAYOUTS if sample is telling else in_turn)
+            if sample is telling and case.form == "out":
+                yield _with_out(sample, resized=True)
+    if takes_all and huge:  # made again one at a time, since together they fill the memory
+        for sample in operator.samples(dtype, seed, with_gradients=case.form == "backward"):
+            if sample.size > _HUGE:
+                yield _in_form(operator, _plain(sample), case.form)
+
+
+@lru_cache(maxsize=2)
+def _samples(name: str, dtype: torch.dtype, seed: int, with_gradients: bool) -> tuple[list[Trial], bool]:
+    """Those of ordinary size, and whether there are others."""
+    ordinary, huge = [], False
+    for sample in Operator(name).samples(dtype, seed, with_gradients=with_gradients):
+        if sample.size > _HUGE:
+            huge = True
+        else:
+            ordinary.append(sample)
+    return sorted(ordinary, key=lambda sample: sample.size), huge
+
+
+def _plain(sample: Trial) -> Trial:
+    """With tensors that a script can write down: contiguous, and without lazy signs."""
+    if sample.operator == "byte":  # negative floats would be undefined
+        return sample.with_tensors(lambda tensor: tensor.abs() if tensor.is_floating_point() else tensor)
+    return sample.with_tensors(_contiguous)
+
+
+def _contiguous(tensor: Tensor) -> Tensor:
+    if tensor.layout != torch.strided:
+        return tensor
+    return tensor.resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
+
+
+def _few(samples: Sequence[Trial], count: int) -> list[Trial]:
+    """The most telling sample, then each time the one with the most options and shapes that are new."""
+    if len(samples) <= count:
+        return list(samples)
+    # Hundreds of samples are a product of a few options, of which an even spread holds every one.
+    spread = samples[:: len(samples) // 64 * 2 + 1]
+    features = {sample: _features(sample) for sample in reversed(spread)}
+    chosen = [_most_telling(samples) or samples[-1]]
+    seen = _features(chosen[0])
+    features.pop(chosen[0], None)
+    while len(chosen) < count:
+        chosen.append(max(features, key=lambda sample: len(features[sample] - seen)))
+        seen |= features.pop(chosen[-1])
+    return sorted(chosen, key=lambda sample: sample.size)
+
+
+def _features(sample: Trial) -> set[tuple[Any, ...]]:
+    found: set[tuple[Any, ...]] = {("arguments", len(sample.args), *sample.kwargs)}
+    for key, value in (*enumerate(sample.args), *sample.kwargs.items()):
+        if isinstance(value, Tensor):
+            found.add((key, "tensor", min(value.dim(), 3), value.numel() > 0))
+        elif isinstance(value, list | tuple):
+            found.add((key, "sequence", len(value)))
+        else:
+            found.add((key, repr(value)))
+    return found
+
+
+def _most_telling(samples: Sequence[Trial]) -> Trial | None:
+    """One in which a wrong stride shows: the most operands with rows and columns, and then the largest."""
+
+    def merit(sample: Trial) -> tuple[bool, int, int]:
+        matrices = sum(sum(size > 1 for size in tensor.shape) > 1 for tensor in sample.tensors)
+        return all(tensor.numel() for tensor in sample.tensors), min(matrices, 2), sample.size
+
+    return max(samples, key=merit, default=None)
+
+
+def _long(sample: Trial | None) -> list[Trial]:
+    """OpInfo's elementwise samples all fit in a kernel's first block."""
+    if sample is None or not (sample.elementwise or sample.operator in traits.ELEMENTWISE_RANDOM):
+        return []
+    if not all(tensor.numel() for tensor in sample.tensors):
+        return []
+    return [sample.with_tensors(lambda tensor: torch.cat([tensor.flatten()] * -(-_LONG // tensor.numel()))[:_LONG])]
+
+
+def _fits_in_place(sample: Trial) -> bool:
+    shapes = [tensor.shape for tensor in sample.tensors]
+    return isinstance(sample.args[0], Tensor) and not (
+        sample.elementwise and torch.broadcast_shapes(*shapes) != shapes[0]
+    )
+
+
+def _in_form(operator: Operator, sample: Trial, form: str) -> Trial | LeftOut:
+    sample = _plain(sample)
+    if traits.reads_storage(sample.operator):
+        sample = replace(sample, layout="offset")
+    if form == "out":
+        return _with_out(sample)
+    if form == "in_place":
+        assert operator.in_place
+        return replace(sample, function=operator.in_place, mode="in_place")
+    return replace(sample, mode="backward") if form == "backward" else sample
+
+
+def _with_out(sample: Trial, *, resized: bool = False) -> Trial | LeftOut:
+    try:
+        result = observe(sample, CPU).result
+    except Exception:
+        return LeftOut("the CPU refuses the sample")
+
+    def blank(output: Tensor) -> Tensor:
+        # Not zeros, which a kernel that adds to its output would get away with.
+        return torch.ones(0 if resized else output.shape, dtype=output.dtype)
+
+    outputs = portable.leaves(result)
+    if not all(isinstance(output, Tensor) and output.layout == torch.strided for output in outputs):
+        return LeftOut("the result is no dense tensor")
+    out = blank(result) if isinstance(result, Tensor) else tuple(map(blank, outputs))
+    return replace(sample, kwargs={**sample.kwargs, "out": out}, mode="out")
+
+
+def _arranged(trial: Trial, layouts: Iterable[Any]) -> Iterator[Trial]:
+    if traits.reads_storage(trial.operator):
+        return
+    for layout in layouts:
+        arranged = replace(trial, layout=layout)
+        if any(map(arranged.arrangement, arranged.tensors)):
+            yield arranged
+
+
+def _non_finite(operator: Operator, samples: Sequence[Trial]) -> Trials:
+    if reason := traits.why_not_non_finite(operator.name):
+        yield LeftOut(reason)
+        return
+    samples = [_plain(sample) for sample in samples if sample.tensors and sample.tensors[0].is_floating_point()]
+    if tabled := [sample for sample in samples if sample.elementwise == len(sample.tensors)]:
+        # Samples that differ only in their tensors give the same table.
+        tables = {str(table): table for table in map(_table, tabled)}
+        for table in tables.values():
+            yield table
+            yield from _arranged(table, ["strided"])
+            if operator.has_out:
+                yield _with_out(table)
+            if operator.in_place:
+                yield _in_form(operator, table, "in_place")
+        return
+    samples = [sample for sample in samples if sample.tensors[0].numel() > 2]
+    if operator.is_reduction or operator.name in traits.SUMS or (samples and all(map(_only_moves, samples))):
+        yield from (_planted(sample, values) for sample in samples for values in (_SPECIAL[:1], _SPECIAL[1:]))
+    else:
+        yield LeftOut("where NaN and infinities spread depends on the algorithm")
+
+
+def _table(sample: Trial) -> Trial:
+    """Each special value against each other value. Repeated, since a kernel's tail may take another path."""
+    rows = itertools.product((*_SPECIAL, *_ORDINARY), repeat=sample.elementwise)
+    special = [row for row in rows if not all(map(math.isfinite, row))]
+    columns = iter(zip(*special * -(-40 // len(special)), strict=True))
+    return replace(sample.with_tensors(lambda old: torch.tensor(next(columns)).to(old.dtype)), non_finite=True)
+
+
+def _planted(sample: Trial, values: Sequence[float]) -> Trial:
+    planted = _plain(sample)
+    flat = planted.tensors[0].view(-1)
+    for place, value in enumerate(values, start=1):
+        flat[len(flat) * place // 3] = value
+    return replace(planted, non_finite=True)
+
+
+def _only_moves(sample: Trial) -> bool:
+    """Whether the operator copies or picks values, and computes none."""
+    if any(tensor.layout != torch.strided for tensor in sample.tensors):
+        return False
+    try:
+        seen = observe(sample, CPU)
+    except Exception:
+        return False
+    numbers = [leaf for leaf in portable.leaves([sample.args, [*sample.kwargs.values()]]) if type(leaf) in (int, float)]
+    dtype = sample.tensors[0].dtype
+    given = [tensor.flatten() for tensor in sample.tensors if tensor.dtype == dtype]
+    known = torch.cat([*given, torch.tensor([0, 1, *numbers], dtype=torch.float64).to(dtype)]).double()
+    floats = [values for values in seen.values.values() if values.is_floating_point()]
+    return not seen.drew and all(bool(torch.isin(values.double(), known).all()) for values in floats)
+
+
+def _error_trial(sample: Trial) -> Trial | LeftOut:
+    plain = (Tensor, int, float, complex, str, slice, torch.dtype, torch.device, torch.layout, torch.memory_format)
+    leaves = portable.leaves([sample.args, [*sample.kwargs.values()]])
+    if not all(isinstance(leaf, plain) for leaf in leaves) or not all(tensor.is_cpu for tensor in sample.tensors):
+        return LeftOut("an argument is an object that cannot be moved to the device")
+    if sample.size > _HUGE:
+        return LeftOut("the error needs a tensor too large to copy")
+    trial = _plain(sample)
+    refusal = _refusal(trial)
+    if refusal is None:
+        return LeftOut("the error needs tensors that overlap in memory, or have particular strides")
+    if "not implemented for" in refusal:
+        return LeftOut("a device may have more dtypes than the CPU")
+    harmless = trial.with_tensors(
+        lambda old: torch.full_like(old, 0.5) if is_inexact(old.dtype) else old.new_zeros(old.shape)
+    )
+    if _refusal(harmless) != refusal or _refusal(harmless.with_tensors(torch.ones_like)) != refusal:
+        return LeftOut("the error lies in a tensor's values, which a GPU reports late or by stopping")
+    return trial
+
+
+def _refusal(trial: Trial) -> str | None:
+    try:
+        observe(trial, CPU)
+    except Exception as error:
+        return str(error)
+    return None

@@ -1,0 +1,118 @@
+"""What torch leaves open about particular operators. Nothing here depends on a backend."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import torch
+
+from torchvet.operators.trials import Trial, is_inexact
+
+# Only the dtype and shape are defined.
+UNINITIALISED = frozenset({"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"})
+# The other outputs are a note to the backend's own backward pass, or depend on the solver.
+_FIRST_OUTPUT_ONLY = frozenset(
+    {
+        *("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"),
+        *("native_layer_norm", "native_group_norm", "linalg.lstsq", "linalg.lstsq.grad_oriented"),
+    }
+)
+# Their results are a step away from their inputs, or from each other.
+EXACT = frozenset({"nextafter"})
+# The gradient goes to whichever of several equal elements was chosen.
+_CHOOSERS = ("sort", "topk", "kthvalue", "median", "mode", "cummax", "cummin", "quantile", "max_pool", "embedding_bag")
+# Their inputs must meet conditions that torch does not verify, so changing them could crash the CPU or mean nothing.
+_DELICATE_STARTS = ("linalg.", "lu", "_", "torch.", "sparse.", "native_", "as_strided", "grid_sampler", "hist")
+_DELICATE_PARTS = (
+    *("cholesky", "svd", "pca", "qr", "solve", "inverse", "logdet", "matrix_exp", "norm.nuc"),
+    *("ctc_loss", "embedding_bag", "unpool", "grid_sample", "searchsorted", "bucketize", "binary_cross_entropy"),
+)
+# Elementwise, although OpInfo does not list them as such.
+UNARY = frozenset({"nn.functional.gelu", "nn.functional.hardswish", "nn.functional.leaky_relu"})
+# Random, and the same for every element: a long input sharpens the test of their distribution.
+ELEMENTWISE_RANDOM = frozenset(
+    {
+        *("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "normal.in_place", "uniform"),
+        *("rand_like", "randn_like", "randint_like", "nn.functional.dropout", "nn.functional.alpha_dropout"),
+    }
+)
+# Beside the reductions, these must pass NaN and infinities on. Which of the two comes out depends on the algorithm.
+SUMS = frozenset(
+    {
+        *("mm", "bmm", "mv", "dot", "matmul", "addmm", "outer", "cumsum", "cumprod", "trace", "diff", "norm"),
+        *("logsumexp", "softmax", "log_softmax", "var_mean", "std_mean", "addcmul", "addcdiv", "index_add"),
+        *("scatter_add", "nn.functional.linear", "nn.functional.layer_norm", "nn.functional.mse_loss"),
+    }
+)
+_TO_INTEGERS = frozenset({"byte", "char", "short", "int", "long"})
+_BY_FORMULA = (
+    *("nn.functional.", "special.", "polygamma", "mvlgamma", "digamma", "lgamma", "igamma", "i0", "sinc", "frac"),
+    *("xlogy", "floor_divide", "div.floor", "ldexp"),
+)
+
+
+def is_delicate(operator: str) -> bool:
+    is_private = operator.startswith(_DELICATE_STARTS) and not operator.startswith("__")
+    return is_private or any(part in operator for part in _DELICATE_PARTS)
+
+
+def has_one_answer(trial: Trial) -> bool:
+    # C leaves the exponent of NaN and of infinities open.
+    return trial.operator in _FIRST_OUTPUT_ONLY or (trial.non_finite and trial.operator == "frexp")
+
+
+def follows_a_choice(trial: Trial) -> bool:
+    is_gradient = trial.mode == "backward" or trial.operator.endswith("_backward")
+    return is_gradient and any(part in trial.operator for part in _CHOOSERS)
+
+
+def reads_storage(operator: str) -> bool:
+    """Its answer is defined by the bytes around the input, and not by the input's values."""
+    return operator.startswith("as_strided")
+
+
+def nan_is_an_accident(operator: str) -> bool:
+    """At an infinity the CPU's formula may give NaN where the function has a limit, as in gelu(-inf)."""
+    return operator.startswith(_BY_FORMULA)
+
+
+def why_not_non_finite(operator: str) -> str:
+    if operator in _TO_INTEGERS or "polynomial" in operator:
+        return "turning NaN or an infinity into an integer is undefined"
+    if operator.startswith(("unique", "mode", "hash_tensor")):
+        return "torch does not say whether one NaN equals another here"
+    return "torch does not define this operator's answer to NaN and infinities" if is_delicate(operator) else ""
+
+
+def why_undefined(trial: Trial) -> str:
+    """The reason, if sound backends may give different answers to this call."""
+    if trial.mode == "error":
+        return ""
+    target = torch.uint8 if trial.operator == "byte" else trial.kwargs.get("dtype")
+    floats = [tensor for tensor in trial.tensors[:1] if tensor.is_floating_point()]
+    if target == torch.uint8 and "_like" not in trial.operator and any(bool((one < 0).any()) for one in floats):
+        return "turning a negative float into an unsigned integer is undefined"
+    if trial.operator.startswith(("linspace", "logspace")) and target and not is_inexact(target):
+        return "torch does not define how the steps are rounded to integers"
+    with suppress(RuntimeError, IndexError, TypeError, ValueError):  # the CPU will refuse it too
+        if _writes_twice(trial):
+            return "which of two writes to one element wins is undefined"
+    return ""
+
+
+def _writes_twice(trial: Trial) -> bool:
+    if trial.operator not in ("scatter", "index_copy", "index_put", "put") or "reduce" in trial.kwargs:
+        return False
+    base, *rest = trial.args
+    counts = torch.zeros(base.shape)
+    if trial.operator == "scatter":
+        counts.scatter_add_(rest[0], rest[1], torch.ones(rest[1].shape))
+    elif trial.operator == "index_copy":
+        counts.index_add_(rest[0], rest[1], torch.ones(rest[2].shape))
+    elif any(rest[2:]) or trial.kwargs.get("accumulate"):
+        return False
+    elif trial.operator == "put":
+        counts.put_(rest[0], torch.ones(rest[0].shape), accumulate=True)
+    else:
+        counts.index_put_(rest[0], torch.ones(()), accumulate=True)
+    return bool((counts > 1).any())
