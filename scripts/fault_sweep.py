@@ -15,6 +15,7 @@ from multiprocessing.pool import ThreadPool
 import click
 from suite import all_checks, run_checks
 
+from torchvet.results.operators import case_of
 from torchvet.results.records import CheckRecord
 from torchvet.sim import FAULT_VARIABLE, profiles
 from torchvet.sim.faults import Fault, catalogue
@@ -54,7 +55,8 @@ def aimed_at(fault: Fault, checks: Collection[str]) -> list[str]:
     for aim in fault.aims:
         whole = aim if "::" in aim else f"{fault.area}::{aim}"
         pattern = re.compile(re.escape(whole).replace(r"\*", ".*") + r"(\[.*)?")
-        matches = [name for name in checks if pattern.fullmatch(name)]
+        # The cases of OpInfo's entries are made on demand, and the run refuses one that does not exist.
+        matches = [whole] if case_of(whole) else [name for name in checks if pattern.fullmatch(name)]
         if not matches:
             raise click.ClickException(f"fault {fault.name} aims at {aim}, which matches no check")
         found += matches
@@ -113,6 +115,7 @@ def main(areas: tuple[str, ...], names: tuple[str, ...], every: int, jobs: int, 
     for trial in trials:
         without = sound[trial.fault.profile]
         catches = [name for name in trial.catches if name in without and without[name].outcome == "pass"]
+        catches = [case.template if (case := case_of(name)) else name for name in catches]
         if not any(checks[name] == trial.fault.area for name in catches):
             missed.append(trial.fault.name)
         if trial.is_targeted:

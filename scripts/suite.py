@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def all_checks() -> list[Check]:
-    """Every check of every level."""
+    """Every check of every level. A template stands for the cases of OpInfo's entries."""
     runner = SupervisedRunner(Spec("cpu"), Limits.of(), Targets([]), ROOT, seed=0, echo=None)
     runner.close()
     if runner.problems or not runner.checks:

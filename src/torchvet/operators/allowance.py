@@ -134,7 +134,7 @@ class Reference:
     def _left_open(self, got: Tensor, cpu: Tensor) -> Tensor:
         """Elements for which torch defines no one answer."""
         trial = self.trial
-        is_sum = trial.non_finite and not trial.elementwise and trial.operator in traits.SUMS
+        is_sum = trial.non_finite and not trial.elementwise and traits.is_sum(trial.operator)
         is_open = ~cpu.isfinite() & ~got.isfinite() & (is_sum or got.is_complex())
         if trial.mode == "backward":  # 0 times infinity, where the function has no derivative
             is_open |= cpu.isnan()

@@ -150,8 +150,8 @@ def lower_upper(outputs: Outputs, *_: Any, **__: Any) -> Properties:
 
 
 def packed_lower_upper(outputs: Outputs, *_: Any, **__: Any) -> Properties:
-    unpacked = torch.lu_unpack(*precise(outputs[:2]))
-    return lower_upper(list(unpacked)) | dict(zip(["info"], outputs[2:], strict=False))
+    packed, pivots = precise(outputs[:2])
+    return lower_upper(list(torch.lu_unpack(packed, pivots))) | dict(zip(["info"], outputs[2:], strict=False))
 
 
 def packed_symmetric(outputs: Outputs, *_: Any, hermitian: bool = False, **__: Any) -> Properties:

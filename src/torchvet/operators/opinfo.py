@@ -81,7 +81,8 @@ class Operator:
         if not trial.tensors and self.name != "broadcast_shapes":
             trial.kwargs.setdefault("device", "cpu")
         # prelu and a few more have operands of other shapes.
-        return replace(trial, elementwise=self.elementwise if len(trial.tensors) <= self.elementwise else 0)
+        elementwise = self.elementwise if len(trial.tensors) <= self.elementwise else 0
+        return replace(trial, elementwise=elementwise, broadcasts=bool(sample.broadcasts_input))
 
 
 def _dtypes(info: Any) -> list[str]:

@@ -52,8 +52,8 @@ def fetch(value: Any) -> Tensor:
     """On the CPU, and dense."""
     if not isinstance(value, torch.Tensor):
         return torch.tensor(value, dtype={float: torch.float64, complex: torch.complex128}.get(type(value)))
-    value = value.cpu()
-    return value if value.layout == torch.strided else value.to_dense()
+    copy = value.cpu()
+    return copy if copy.layout == torch.strided else copy.to_dense()
 
 
 def gradients(outputs: Sequence[Any], inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:

@@ -67,7 +67,8 @@ def _run(trial: Trial, wrong: Wrong) -> Iterator[str]:
             yield f"{name}_on_cpu = {values}"
             values = f"{name}_on_cpu.clone()"
         if arrange := trial.arrangement(tensor):
-            yield f"{name}, {f'around_{name}' if is_written(trial, name) else '_'} = {arrange.__name__}({values}, device)"
+            around = f"around_{name}" if is_written(trial, name) else "_"
+            yield f"{name}, {around} = {arrange.__name__}({values}, device)"
         else:
             yield f"{name} = {values}" + ("" if trial.stays_on_cpu(tensor) else ".to(device)")
         if tensor.requires_grad:
@@ -80,7 +81,8 @@ def _run(trial: Trial, wrong: Wrong) -> Iterator[str]:
     if trial.mode == "backward":
         if invariant:
             yield f"outputs = list({invariant.__name__}({fetched}).values())[:2]"
-        yield f"outputs = gradients(outputs, {source.literal([one for one in trial.tensors if one.requires_grad], names)})"
+        wanted = [tensor for tensor in trial.tensors if tensor.requires_grad]
+        yield f"outputs = gradients(outputs, {source.literal(wanted, names)})"
     if needs_originals and invariant:
         originals = {key: f"{name}_on_cpu" for key, name in names.items()}
         yield f"properties = {invariant.__name__}({fetched}, {source.arguments(trial.args, trial.kwargs, originals)})"

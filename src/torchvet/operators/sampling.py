@@ -43,13 +43,14 @@ def trials_of(case: Case, seed: int) -> Trials:
     takes_all = case.marked_all or case.dtype != main_dtype(operator.dtypes)
     samples, huge = _samples(case.operator, dtype, seed, case.form == "backward")
     if case.form == "non_finite":
-        yield from _non_finite(operator, samples if takes_all else _few(samples, _FEW[case.form]))
+        yield from _non_finite(operator, samples, len(samples) if takes_all else _FEW[case.form])
         return
     if case.form == "in_place":
-        samples = [sample for sample in samples if _fits_in_place(sample)]
+        samples = [sample for sample in samples if isinstance(sample.args[0], Tensor) and not sample.broadcasts]
     chosen = samples if takes_all else _few(samples, _FEW[case.form])
     telling = _most_telling(chosen)
-    for place, sample in enumerate([*chosen, *_long(telling)]):
+    model = _most_telling([*filter(_takes_any_shape, chosen)])
+    for place, sample in enumerate([*chosen, *_on_the_steps(model, case.form), *_long(model)]):
         trial = _in_form(operator, sample, case.form)
         yield trial
         if isinstance(trial, Trial):
@@ -126,6 +127,10 @@ def _most_telling(samples: Sequence[Trial]) -> Trial | None:
     return max(samples, key=merit, default=None)
 
 
+def _takes_any_shape(sample: Trial) -> bool:
+    return "memory_format" not in sample.kwargs
+
+
 def _long(sample: Trial | None) -> list[Trial]:
     """OpInfo's elementwise samples all fit in a kernel's first block."""
     if sample is None or not (sample.elementwise or sample.operator in traits.ELEMENTWISE_RANDOM):
@@ -135,10 +140,14 @@ def _long(sample: Trial | None) -> list[Trial]:
     return [sample.with_tensors(lambda tensor: torch.cat([tensor.flatten()] * -(-_LONG // tensor.numel()))[:_LONG])]
 
 
-def _fits_in_place(sample: Trial) -> bool:
-    shapes = [tensor.shape for tensor in sample.tensors]
-    return isinstance(sample.args[0], Tensor) and not (
-        sample.elementwise and torch.broadcast_shapes(*shapes) != shapes[0]
+def _on_the_steps(sample: Trial | None, form: str) -> list[Trial]:
+    """Random floats never hit the whole numbers and halves at which rounding and comparing are decided."""
+    if sample is None or form != "forward" or not (sample.elementwise and traits.has_steps(sample.operator)):
+        return []
+    grid = torch.arange(-7, 8) / 2
+    columns = iter(torch.cartesian_prod(grid, grid[grid != 0]).t())
+    return (
+        [sample.with_tensors(lambda old: next(columns).to(old.dtype))] if sample.tensors[0].is_floating_point() else []
     )
 
 
@@ -180,15 +189,18 @@ def _arranged(trial: Trial, layouts: Iterable[Any]) -> Iterator[Trial]:
             yield arranged
 
 
-def _non_finite(operator: Operator, samples: Sequence[Trial]) -> Trials:
+def _non_finite(operator: Operator, samples: Sequence[Trial], count: int) -> Trials:
     if reason := traits.why_not_non_finite(operator.name):
         yield LeftOut(reason)
         return
-    samples = [_plain(sample) for sample in samples if sample.tensors and sample.tensors[0].is_floating_point()]
-    if tabled := [sample for sample in samples if sample.elementwise == len(sample.tensors)]:
+    samples = [sample for sample in samples if sample.tensors and sample.tensors[0].is_floating_point()]
+    if not samples:
+        yield LeftOut("the operator takes no floating-point tensor")
+        return
+    if tabled := [one for one in samples if one.elementwise == len(one.tensors) and _takes_any_shape(one)]:
         # Samples that differ only in their tensors give the same table.
         tables = {str(table): table for table in map(_table, tabled)}
-        for table in tables.values():
+        for table in _few(list(tables.values()), count):
             yield table
             yield from _arranged(table, ["strided"])
             if operator.has_out:
@@ -196,8 +208,8 @@ def _non_finite(operator: Operator, samples: Sequence[Trial]) -> Trials:
             if operator.in_place:
                 yield _in_form(operator, table, "in_place")
         return
-    samples = [sample for sample in samples if sample.tensors[0].numel() > 2]
-    if operator.is_reduction or operator.name in traits.SUMS or (samples and all(map(_only_moves, samples))):
+    samples = list(map(_plain, _few([sample for sample in samples if sample.tensors[0].numel() > 2], count)))
+    if operator.is_reduction or traits.is_sum(operator.name) or (samples and all(map(_only_moves, samples))):
         yield from (_planted(sample, values) for sample in samples for values in (_SPECIAL[:1], _SPECIAL[1:]))
     else:
         yield LeftOut("where NaN and infinities spread depends on the algorithm")

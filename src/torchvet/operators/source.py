@@ -10,7 +10,9 @@ import re
 import textwrap
 import zlib
 from collections.abc import Callable, Mapping
-from functools import cache, reduce
+from contextlib import suppress
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import numpy
@@ -124,8 +126,9 @@ def _public_name(function: Callable[..., Any], operator: str = "") -> str | None
     own = getattr(function, "__name__", "")
     guesses = [".".join(parts[:length]) for length in range(len(parts), 0, -1)]
     for path in (*guesses, own, *(f"{home}.{own}" for home in ("Tensor", "nn.functional", "_C._nn", "ops.aten"))):
-        if reduce(lambda owner, part: getattr(owner, part, None), path.split("."), torch) is function:
-            return f"torch.{path}"
+        with suppress(AttributeError):
+            if attrgetter(path)(torch) is function:
+                return f"torch.{path}"
     name: str | None = resolve_name(function)
     return f"torch.ops.{name}" if name and not name.startswith("torch.") else name
 

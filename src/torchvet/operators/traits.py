@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 
 import torch
@@ -22,10 +23,9 @@ EXACT = frozenset({"nextafter"})
 # The gradient goes to whichever of several equal elements was chosen.
 _CHOOSERS = ("sort", "topk", "kthvalue", "median", "mode", "cummax", "cummin", "quantile", "max_pool", "embedding_bag")
 # Their inputs must meet conditions that torch does not verify, so changing them could crash the CPU or mean nothing.
-_DELICATE_STARTS = ("linalg.", "lu", "_", "torch.", "sparse.", "native_", "as_strided", "grid_sampler", "hist")
-_DELICATE_PARTS = (
-    *("cholesky", "svd", "pca", "qr", "solve", "inverse", "logdet", "matrix_exp", "norm.nuc"),
-    *("ctc_loss", "embedding_bag", "unpool", "grid_sample", "searchsorted", "bucketize", "binary_cross_entropy"),
+_DELICATE = re.compile(
+    r"^(linalg\.|lu|_[^_]|torch\.|sparse\.|native_|as_strided|hist|qr|ormqr|geqrf)|cholesky|svd|pca|_solve|inverse|logdet"
+    r"|matrix_exp|norm\.nuc|ctc_loss|embedding_bag|unpool|grid_sample|searchsorted|bucketize|binary_cross_entropy"
 )
 # Elementwise, although OpInfo does not list them as such.
 UNARY = frozenset({"nn.functional.gelu", "nn.functional.hardswish", "nn.functional.leaky_relu"})
@@ -36,12 +36,17 @@ ELEMENTWISE_RANDOM = frozenset(
         *("rand_like", "randn_like", "randint_like", "nn.functional.dropout", "nn.functional.alpha_dropout"),
     }
 )
-# Beside the reductions, these must pass NaN and infinities on. Which of the two comes out depends on the algorithm.
-SUMS = frozenset(
+# These must pass NaN and infinities on. Which of the two comes out depends on the algorithm.
+_SUMS = re.compile(
+    r"(nn\.functional\.|masked\.)?(b?mm|mv|v?dot|matmul|add(b?mm|mv|r|cmul|cdiv)|baddbmm|outer|inner|kron|tensordot|linear"
+    r"|cum(sum|prod)|trace|diff|norm|dist|logsumexp|(log_)?softm(ax|in)|(var|std)(_mean)?|sum_to_size|(index|scatter)_add"
+    r"|(layer|rms|group)_norm|normalize|(mse|l1|huber|smooth_l1)_loss)(\.\w+)?"
+)
+_STEPS = frozenset(
     {
-        *("mm", "bmm", "mv", "dot", "matmul", "addmm", "outer", "cumsum", "cumprod", "trace", "diff", "norm"),
-        *("logsumexp", "softmax", "log_softmax", "var_mean", "std_mean", "addcmul", "addcdiv", "index_add"),
-        *("scatter_add", "nn.functional.linear", "nn.functional.layer_norm", "nn.functional.mse_loss"),
+        *("round", "round.decimals_0", "floor", "ceil", "trunc", "frac", "sign", "sgn", "heaviside", "bool", "long"),
+        *("eq", "ne", "lt", "le", "gt", "ge", "fmod", "remainder", "floor_divide", "div.floor_rounding"),
+        *("div.trunc_rounding", "nn.functional.hardshrink", "nn.functional.threshold"),
     }
 )
 _TO_INTEGERS = frozenset({"byte", "char", "short", "int", "long"})
@@ -52,8 +57,15 @@ _BY_FORMULA = (
 
 
 def is_delicate(operator: str) -> bool:
-    is_private = operator.startswith(_DELICATE_STARTS) and not operator.startswith("__")
-    return is_private or any(part in operator for part in _DELICATE_PARTS)
+    return bool(_DELICATE.search(operator))
+
+
+def has_steps(operator: str) -> bool:
+    return operator in _STEPS
+
+
+def is_sum(operator: str) -> bool:
+    return bool(_SUMS.fullmatch(operator))
 
 
 def has_one_answer(trial: Trial) -> bool:

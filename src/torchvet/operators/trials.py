@@ -41,6 +41,8 @@ class Trial:
     layout: Layout = "contiguous"
     # The number of operands, if each element of the result depends on one element of each. Otherwise 0.
     elementwise: int = 0
+    # Whether the first argument is broadcast, and so cannot hold the result.
+    broadcasts: bool = False
     # Whether NaN or infinities were put among the inputs.
     non_finite: bool = False
 

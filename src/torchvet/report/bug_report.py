@@ -42,7 +42,9 @@ def _source(check: CheckRecord) -> str | None:
     for path in sorted((CONFORMANCE / area).glob("test_*.py")) if area in AREAS else ():
         text = path.read_text(encoding="utf-8")
         statements = ast.parse(text).body
-        needed = [node for node in statements if isinstance(node, ast.FunctionDef) and node.name == name]
+        needed: list[ast.stmt] = [
+            node for node in statements if isinstance(node, ast.FunctionDef) and node.name == name
+        ]
         for node in needed:  # it grows
             used = {part.id if isinstance(part, ast.Name) else getattr(part, "arg", "") for part in ast.walk(node)}
             needed += [other for other in statements if other not in needed and _defines(other) & used]
