@@ -20,7 +20,10 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def is_refusal(error: BaseException) -> bool:
     """Whether a backend says that it lacks something, and has not simply broken."""
-    words = r"not (\w+ ){0,2}(supported|implemented)|unsupported|unimplemented|(does not|doesn't|cannot|can't) support"
+    words = (
+        r"not (\w+ ){0,2}(supported|implemented)|unsupported|unimplemented|(does not|doesn't|cannot|can't) support"
+        r"|only supports (CPU|CUDA)"
+    )
     in_words = isinstance(error, RuntimeError | TypeError | ValueError) and re.search(words, str(error), re.IGNORECASE)
     return bool(isinstance(error, NotImplementedError) or in_words) and "INTERNAL ASSERT" not in str(error)
 

@@ -138,9 +138,15 @@ class Reference:
         is_open = ~cpu.isfinite() & ~got.isfinite() & (is_sum or got.is_complex())
         if trial.mode == "backward":  # 0 times infinity, where the function has no derivative
             is_open |= cpu.isnan()
-        if trial.non_finite and trial.elementwise and traits.nan_is_an_accident(trial.operator):
-            operands = [tensor.isnan() for tensor in trial.tensors[: trial.elementwise]]
-            is_open |= cpu.isnan() & ~torch.stack(torch.broadcast_tensors(*operands)).any(0)
+        if trial.non_finite and trial.elementwise:
+            operands = trial.tensors[: trial.elementwise]
+            given_nan = torch.stack(operands).isnan().any(0)
+            if traits.nan_is_an_accident(trial.operator):
+                is_open |= cpu.isnan() & ~given_nan
+            if traits.may_keep_nan(trial.operator):
+                is_open |= got.isnan() & given_nan
+            if traits.floors_a_quotient(trial.operator):
+                is_open |= operands[0 if trial.operator == "__rmod__" else 1].isinf() & ~given_nan
         if traits.follows_a_choice(trial) and cpu.shape == trial.tensors[0].shape:
             _, inverse, counts = trial.tensors[0].detach().double().unique(return_inverse=True, return_counts=True)
             is_open |= counts[inverse] > 1

@@ -6,6 +6,8 @@ import platform
 import textwrap
 from collections.abc import Iterator
 
+import torch
+
 import torchvet
 from torchvet.contract.backend import Backend
 from torchvet.contract.describing import device_versions, loading_source
@@ -13,7 +15,7 @@ from torchvet.contract.loading import device_name
 from torchvet.contract.registry import Spec
 from torchvet.operators import source, traits
 from torchvet.operators.judging import DRAWS, Wrong
-from torchvet.operators.observing import invariant_of, is_written, output_names
+from torchvet.operators.observing import CPU, invariant_of, is_written, observe, output_names
 from torchvet.operators.trials import Trial
 from torchvet.results.text import anonymous, printable
 
@@ -76,7 +78,14 @@ def _run(trial: Trial, wrong: Wrong) -> Iterator[str]:
     yield from source.call_lines(trial, names)
     result = {"out": trial.kwargs.get("out"), "in_place": trial.args[0]}.get(trial.mode)
     first = "[:1]" if traits.has_one_answer(trial) else ""
-    yield f"outputs = leaves({'result' if result is None else source.literal(result, names)}){first}"
+    written = "result" if result is None else source.literal(result, names)
+    if trial.mode != "backward" and not invariant and wrong.kind in ("values", "distribution") and _is_plain(trial):
+        yield f"return {written if wrong.subject == 'the result' else wrong.subject.split()[0]}.cpu()"
+        return
+    if wrong.kind == "changed" and trial.mode != "backward":
+        yield f"return {wrong.subject.replace('the memory around ', 'around_')}.cpu()"
+        return
+    yield f"outputs = leaves({written}){first}"
     fetched = "[fetch(output) for output in outputs]"
     if trial.mode == "backward":
         if invariant:
@@ -87,6 +96,12 @@ def _run(trial: Trial, wrong: Wrong) -> Iterator[str]:
         originals = {key: f"{name}_on_cpu" for key, name in names.items()}
         yield f"properties = {invariant.__name__}({fetched}, {source.arguments(trial.args, trial.kwargs, originals)})"
     yield f"return {_observed(trial, wrong, fetched, by_property=needs_originals)}"
+
+
+def _is_plain(trial: Trial) -> bool:
+    """Whether the result is one dense tensor, which needs no helper to be read."""
+    result = observe(trial, CPU).result
+    return isinstance(result, torch.Tensor) and result.layout == torch.strided
 
 
 def _observed(trial: Trial, wrong: Wrong, fetched: str, *, by_property: bool) -> str:

@@ -256,8 +256,8 @@ def _error_trial(sample: Trial) -> Trial | LeftOut:
         return LeftOut("the error needs a tensor too large to copy")
     trial = _plain(sample)
     refusal = _refusal(trial)
-    if refusal is None:
-        return LeftOut("the error needs tensors that overlap in memory, or have particular strides")
+    if refusal is None or "memory location" in refusal:
+        return LeftOut("the error lies in tensors that overlap in memory, which a backend may cope with")
     if "not implemented for" in refusal:
         return LeftOut("a device may have more dtypes than the CPU")
     harmless = trial.with_tensors(

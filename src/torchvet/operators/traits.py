@@ -88,6 +88,16 @@ def nan_is_an_accident(operator: str) -> bool:
     return operator.startswith(_BY_FORMULA)
 
 
+def may_keep_nan(operator: str) -> bool:
+    """The CPU's comparisons happen to turn NaN into a number here. NumPy's keep it, and torch promises neither."""
+    return operator in ("sign", "sgn", "heaviside") or operator.endswith(("shrink", "threshold"))
+
+
+def floors_a_quotient(operator: str) -> bool:
+    """For an infinite divisor torch's documented formula and its CPU kernel disagree."""
+    return operator in ("remainder", "__rmod__", "floor_divide", "div.floor_rounding")
+
+
 def why_not_non_finite(operator: str) -> str:
     if operator in _TO_INTEGERS or "polynomial" in operator:
         return "turning NaN or an infinity into an integer is undefined"
