@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -18,12 +17,13 @@ from torchvet.contract.backend import Backend
 from torchvet.contract.parts import Float32Precision
 from torchvet.contract.registry import Spec
 from torchvet.errors import one_line
-from torchvet.operators.judging import Finding, Judge, Refused, Right, Wrong
+from torchvet.operators.judging import Finding, Judge, Right, Wrong
 from torchvet.operators.observing import CPU, observe
 from torchvet.operators.placement import Placement
 from torchvet.operators.reproducer import ScriptWriter
 from torchvet.operators.sampling import trials_of
 from torchvet.operators.shrinking import shrink
+from torchvet.operators.tally import Tally
 from torchvet.operators.trials import LeftOut, Trial
 from torchvet.probes.oracle import Mismatch, OwnFault
 from torchvet.results.operators import Case
@@ -74,7 +74,7 @@ class Examiner:
         self.examine(trials_of(case, self.seed))
 
     def examine(self, trials: Iterable[Trial | LeftOut]) -> None:
-        """Return if at least one trial was judged and all were right. The first that is wrong ends the check."""
+        """Return if at least one trial was judged and all were right."""
         try:
             with warnings.catch_warnings(), torch.enable_grad():
                 warnings.simplefilter("ignore")
@@ -94,52 +94,36 @@ class Examiner:
             raise OperatorFailure(str(trial), self._scripts.write(trial, _FATAL))
 
     def _examine(self, trials: Iterable[Trial | LeftOut]) -> None:
-        placement = self._placement
-        placement.begin()
-        right: list[Right] = []
-        refused: list[str] = []
-        left_out = Counter[str]()
-        lacking = ""
+        self._placement.begin()
+        tally = Tally()
         leave_breadcrumb(0)
         for number, trial in enumerate(trials, start=1):
-            finding = trial if isinstance(trial, LeftOut) else self._judge(trial, placement.watching)
-            if isinstance(trial, Trial) and isinstance(finding, Wrong):
-                self._record([*right, Right(finding.error)], left_out)
-                raise self._failure(trial, finding)
-            if isinstance(trial, Trial) and isinstance(finding, Right):
-                right.append(finding)
-                placement.confirm(partial(self._judge, trial, placement.watching))
-            elif isinstance(finding, Refused) and not finding.lacks_dtype:
-                refused.append(f"the backend refuses {trial}: {finding.reason}")
-            elif isinstance(finding, Refused | LeftOut):
-                left_out[finding.reason] += 1
-                lacking = finding.reason if isinstance(finding, Refused) else lacking
+            if isinstance(trial, LeftOut):
+                tally.left_out[trial.reason] += 1
+            else:
+                finding = self._judge(trial, self._placement.watching)
+                tally.add(trial, finding)
+                if isinstance(finding, Right):
+                    self._placement.confirm(partial(self._judge, trial, self._placement.watching))
             leave_breadcrumb(number)
-        self._record(right, left_out)
-        if refused:
-            unsupported(
-                refused[0] + (f"\nIt is right in {len(right)} of {len(right) + len(refused)} trials." if right else "")
-            )
-        if not right and lacking:
-            unsupported(lacking)
-        if not right:
-            pytest.skip("; ".join(left_out) or "there is no sample for this form")
-
-    def _record(self, judged: list[Right], left_out: Counter[str]) -> None:
-        self._measured["trials"] = len(judged)
-        if judged:
-            self._measured["error"] = float(f"{max(one.error for one in judged):.2g}")
-            self._measured["cpu_error"] = float(f"{max(one.cpu_error for one in judged):.2g}")
+        self._measured |= tally.figures()
+        if tally.right:
             self._measured["placement"] = self._placement.verdict
         if self._placement.fallbacks:
             self._measured["fallbacks"] = sorted(self._placement.fallbacks)
-        if left_out:
-            self._measured["left_out"] = dict(left_out)
+        if tally.worst:
+            trial, wrong = tally.worst
+            raise OperatorFailure(f"{trial}: {wrong.message}\n{tally.share()}", self._script(trial, wrong))
+        if tally.refusal:
+            unsupported(f"{tally.refusal}\n{tally.share()}")
+        if not tally.right and tally.lacking:
+            unsupported(tally.lacking)
+        if not tally.right:
+            pytest.skip("; ".join(tally.left_out) or "OpInfo has no sample for this form")
 
-    def _failure(self, trial: Trial, wrong: Wrong) -> OperatorFailure:
+    def _script(self, trial: Trial, wrong: Wrong) -> str:
         def attempt(candidate: Trial) -> Finding:
             leave_breadcrumb(self._scripts.write(candidate, _FATAL))
             return self._judge(candidate)
 
-        small, finding = shrink(trial, wrong, attempt)
-        return OperatorFailure(f"{trial}: {wrong.message}", self._scripts.write(small, finding))
+        return self._scripts.write(*shrink(trial, wrong, attempt))

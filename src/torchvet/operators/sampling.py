@@ -153,7 +153,7 @@ def _on_the_steps(sample: Trial | None, form: str) -> list[Trial]:
 
 def _in_form(operator: Operator, sample: Trial, form: str) -> Trial | LeftOut:
     sample = _plain(sample)
-    if traits.reads_storage(sample.operator):
+    if sample.operator == "as_strided.partial_views":  # its samples reach beyond the input
         sample = replace(sample, layout="offset")
     if form == "out":
         return _with_out(sample)

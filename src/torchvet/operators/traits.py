@@ -80,7 +80,7 @@ def follows_a_choice(trial: Trial) -> bool:
 
 def reads_storage(operator: str) -> bool:
     """Its answer is defined by the bytes around the input, and not by the input's values."""
-    return operator.startswith("as_strided")
+    return operator.startswith(("as_strided", "resize_"))
 
 
 def nan_is_an_accident(operator: str) -> bool:
