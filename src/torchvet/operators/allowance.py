@@ -20,12 +20,13 @@ _CPU_ERROR_FACTOR = 4
 _JUMP = 0.05
 # The CPU's own special functions have no more digits than this in float64.
 _LEAST_TOLERANCE = 1e-9
+_MOST_MAGNIFIED = 0.25
 _NUDGE = 1e-9
-_NUDGES = 4
+_NUDGES = 8
 _TERMS_PER_LAYER = 1024
 _DECOMPOSITION_DEPTH = 25
 _PRODUCTS = ("aten::mm", "aten::bmm", "aten::addmm", "aten::baddbmm", "aten::addbmm", "aten::matmul", "aten::addmv")
-_UNIT_ROUNDOFF = {"full": 0.0, "tf32": 2.0**-11, "bf16": 2.0**-8}
+_EPS = {"full": 0.0, "tf32": 2.0**-10, "bf16": 2.0**-7}
 
 
 @dataclass
@@ -104,10 +105,10 @@ class Reference:
 
     def tolerance(self, dtype: torch.dtype, precision: Float32Precision | None) -> float:
         longest = max((size for tensor in self.trial.tensors for size in tensor.shape), default=1)
-        depth = 1 if self.trial.elementwise or dtype.itemsize < 4 else max(1, longest // _TERMS_PER_LAYER)
-        is_iterative = self.trial.operator in invariants.DECOMPOSITIONS
-        plain = tolerance(dtype, Float32Precision(), None, _DECOMPOSITION_DEPTH if is_iterative else depth)
-        return max(plain, _LEAST_TOLERANCE, tolerance(dtype, precision, self._arithmetic, 1) if precision else 0.0)
+        terms = 1 if self.trial.elementwise or dtype.itemsize < 4 else max(1, longest // _TERMS_PER_LAYER)
+        steps = _DECOMPOSITION_DEPTH if self.trial.operator in invariants.DECOMPOSITIONS else 1
+        rounded = tolerance(dtype, precision, self._arithmetic, steps) if precision else 0.0
+        return max(tolerance(dtype, Float32Precision(), None, max(terms, steps)), _LEAST_TOLERANCE, rounded)
 
     def compare(self, name: str, values: Tensor, precision: Float32Precision | None) -> Comparison:
         """Without `precision` this is the quick and strict judgement. With it, all that may excuse is worked out."""
@@ -126,6 +127,10 @@ class Reference:
         allowed = (relative + _CPU_ERROR_FACTOR * cpu_error) * size
         if precision:
             allowed = allowed + self._rounding_of_inputs(name, dtype, precision)
+            if traits.is_delicate(self.trial.operator):
+                # The CPU's error shows how far a chain of products magnifies rounding, TF32's too.
+                coarser = self._product_eps(dtype, precision) / torch.finfo(dtype).eps
+                allowed = allowed + (_CPU_ERROR_FACTOR * coarser * cpu_error).clamp(max=_MOST_MAGNIFIED) * size
         right |= ((got - truth).abs() <= allowed) & truth.isfinite()
         right |= ((got - cpu).abs() <= relative * (cpu.abs() + self._floor(dtype))) & cpu.isfinite()
         right |= _same(got, _widen(truth.to(values.dtype)))
@@ -169,11 +174,14 @@ class Reference:
         # Kernels of single elements compute half precision in float32.
         is_fused = self.trial.elementwise and self.trial.mode != "backward" and dtype.itemsize < 4
         eps = torch.finfo(torch.float32 if is_fused else dtype).eps
-        roundings = eps * (8 if eps < 1e-6 else 2)
-        if dtype == torch.float32 and self._arithmetic:
-            kinds = {precision.matmul, getattr(precision, self._arithmetic)}
-            roundings = max(roundings, *(4 * _UNIT_ROUNDOFF[kind] for kind in kinds))
+        roundings = max(eps * (8 if eps < 1e-6 else 2), 2 * self._product_eps(dtype, precision))
         return self._sensitivity.get(name, 0.0) * roundings
+
+    def _product_eps(self, dtype: torch.dtype, precision: Float32Precision) -> float:
+        """The spacing of the numbers to which the trial's products round float32, or 0 if they do not."""
+        if dtype != torch.float32 or not self._arithmetic:
+            return 0.0
+        return max(_EPS[precision.matmul], _EPS[getattr(precision, self._arithmetic)])
 
     @cached_property
     def _sensitivity(self) -> dict[str, Tensor]:
@@ -183,7 +191,7 @@ class Reference:
         def nudged(tensor: Tensor) -> Tensor:
             if not is_inexact(tensor.dtype) or tensor.layout != torch.strided:
                 return tensor
-            return tensor * (1 + _NUDGE * (torch.randint(2, tensor.shape, generator=generator).double() * 2 - 1))
+            return tensor * (1 + _NUDGE * torch.randn(tensor.shape, generator=generator, dtype=torch.float64))
 
         found: dict[str, Tensor] = {}
         for _ in range(_NUDGES):

@@ -105,11 +105,12 @@ class Judge:
             if wrong := _wrong_form(seen, reference.native, device) or _changed_input(trial, seen, reference):
                 return wrong
             if reference.native.drew:
-                return self._compare_draws(trial, reference, run)
+                return self._compare_draws(trial, reference, run, device)
+            answers = reference.answers(seen)
         except Exception as error:
             return Refused(one_line(error)) if is_refusal(error) else Wrong("raises", f"it raises {one_line(error)}")
         errors = [(0.0, 0.0)]
-        for name, values in reference.answers(seen).items():
+        for name, values in answers.items():
             if values.shape != reference.expected[name].shape:
                 return Wrong("values", f"{name} has shape {tuple(values.shape)}, unlike on the CPU", name)
             errors.append(reference.errors(name, values))
@@ -139,13 +140,15 @@ class Judge:
         )
         return Wrong("values", message, name, index, allowed, is_only_there)
 
-    def _compare_draws(self, trial: Trial, reference: Reference, run: Observer) -> Finding:
+    def _compare_draws(self, trial: Trial, reference: Reference, run: Observer, device: torch.device) -> Finding:
         names = [name for name, values in reference.expected.items() if values.numel()]
         if not names:
             return Right()
         ours = []
         for _ in range(DRAWS):
-            ours.append(reference.answers(run(trial)))
+            if wrong := _wrong_form(seen := run(trial), reference.native, device):
+                return wrong
+            ours.append(reference.answers(seen))
             tick()
         theirs = reference.draws(2 * DRAWS)
         for name in names:
@@ -179,15 +182,18 @@ def _wrong_form(seen: Observation, native: Observation, device: torch.device) ->
     if len(seen.outputs) != len(native.outputs):
         return Wrong("count", f"there are {len(seen.outputs)} outputs, not {len(native.outputs)}")
     for name, got in seen.outputs.items():
-        wanted = native.outputs[name]
-        if not isinstance(got, Tensor) or not isinstance(wanted, Tensor):
-            got, wanted = portable.fetch(got), portable.fetch(wanted)
-        elif got.device.type != device.type or (got.device.index or 0) != (device.index or 0):
+        is_tensor = isinstance(got, Tensor)
+        if is_tensor and (got.device.type != device.type or (got.device.index or 0) != (device.index or 0)):
             return Wrong("device", f"{name} is on {got.device}, not on {device}", name)
-        if got.dtype != wanted.dtype:
-            return Wrong("form", f"{name} has dtype {dtype_name(got.dtype)}, not {dtype_name(wanted.dtype)}", name)
-        if got.shape != wanted.shape:
-            return Wrong("form", f"{name} has shape {tuple(got.shape)}, not {tuple(wanted.shape)}", name)
+        wanted = native.fetched[name]
+        # A backend that builds graphs may promise one shape, and deliver another.
+        for tensor in (got, seen.fetched[name]) if is_tensor else (seen.fetched[name],):
+            if tensor.dtype != wanted.dtype:
+                return Wrong(
+                    "form", f"{name} has dtype {dtype_name(tensor.dtype)}, not {dtype_name(wanted.dtype)}", name
+                )
+            if tensor.shape != wanted.shape:
+                return Wrong("form", f"{name} has shape {tuple(tensor.shape)}, not {tuple(wanted.shape)}", name)
     return None
 
 

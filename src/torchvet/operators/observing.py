@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -22,14 +23,23 @@ class Observation:
     result: Any
     # The outputs, or in a backward trial the gradients, where the operator left them.
     outputs: dict[str, Any]
-    # Those on the CPU; or for outputs that are not unique, their defining properties.
-    values: dict[str, Tensor]
+    # The same, on the CPU.
+    fetched: dict[str, Tensor]
     # The inputs after the call, and the memory around those that were to be written.
     afterwards: dict[str, Tensor]
     # The names in `afterwards` of inputs that came back as outputs.
     returned: set[str]
     # Whether it drew from the CPU's generator.
     drew: bool
+    trial: Trial
+
+    @cached_property
+    def values(self) -> dict[str, Tensor]:
+        """What is compared: the outputs, or where those are not unique their defining properties."""
+        invariant = None if self.trial.mode == "backward" else invariant_of(self.trial)
+        return (
+            invariant(list(self.fetched.values()), *self.trial.args, **self.trial.kwargs) if invariant else self.fetched
+        )
 
 
 def invariant_of(trial: Trial) -> invariants.Invariant | None:
@@ -66,7 +76,6 @@ def observe(
             view = tensor.detach().clone().to(CPU if trial.stays_on_cpu(tensor) else device)
         placed[id(tensor)] = watched[name] = view.requires_grad_() if tensor.requires_grad else view
     args, kwargs = trial.arguments(lambda leaf: device if names_the_cpu(leaf) else placed.get(id(leaf), leaf))
-    invariant = invariant_of(trial)
     state = torch.default_generator.get_state()
     with watching():
         result = trial.function(*args, **kwargs)
@@ -76,18 +85,18 @@ def observe(
         if traits.has_one_answer(trial):
             outputs = outputs[:1]
         if trial.mode == "backward":
-            if invariant:
+            if invariant := invariant_of(trial):
                 outputs = list(invariant([portable.fetch(output) for output in outputs]).values())[:2]
             wanted = [placed[id(tensor)] for tensor in trial.tensors if tensor.requires_grad]
-            outputs, invariant = list(portable.gradients(outputs, wanted)), None
+            outputs = list(portable.gradients(outputs, wanted))
         if synchronize:  # a backend that builds graphs then compiles one, and not one for each tensor
             synchronize(*(one for one in outputs if isinstance(one, Tensor) and one.layout == torch.strided))
         fetched = [portable.fetch(output).detach() for output in outputs]
     drew = not torch.equal(state, torch.default_generator.get_state())
     names = output_names(trial, len(outputs))
-    values = invariant(fetched, *trial.args, **trial.kwargs) if invariant else dict(zip(names, fetched, strict=True))
     afterwards = {name: portable.fetch(tensor.detach()) for name, tensor in watched.items()}
-    return Observation(result, dict(zip(names, outputs, strict=True)), values, afterwards, returned, drew)
+    on_device, on_cpu = (dict(zip(names, tensors, strict=True)) for tensors in (outputs, fetched))
+    return Observation(result, on_device, on_cpu, afterwards, returned, drew, trial)
 
 
 def widened(trial: Trial) -> Trial:
@@ -103,7 +112,8 @@ def observe_precisely(wide: Trial) -> Observation | None:
     torch.set_default_dtype(torch.float64)  # which is what integers are promoted to
     try:
         with suppress(Exception):
-            return observe(wide, CPU)
+            seen = observe(wide, CPU)
+            return seen if seen.values else None
         return None
     finally:
         torch.set_default_dtype(before)

@@ -116,6 +116,8 @@ def why_undefined(trial: Trial) -> str:
         return "turning a negative float into an unsigned integer is undefined"
     if trial.operator.startswith(("linspace", "logspace")) and target and not is_inexact(target):
         return "torch does not define how the steps are rounded to integers"
+    if trial.kwargs.get("include_last_offset") and int(trial.kwargs["offsets"][-1]) != len(trial.args[1]):
+        return "the last offset must be the number of indices"
     with suppress(RuntimeError, IndexError, TypeError, ValueError):  # the CPU will refuse it too
         if _writes_twice(trial):
             return "which of two writes to one element wins is undefined"
