@@ -22,7 +22,7 @@ def is_refusal(error: BaseException) -> bool:
     """Whether a backend says that it lacks something, and has not simply broken."""
     words = (
         r"not (\w+ ){0,2}(supported|implemented)|unsupported|unimplemented|(does not|doesn't|cannot|can't) support"
-        r"|only supports (CPU|CUDA)"
+        r"|only supports (CPU|CUDA)|has no implementation for"
     )
     in_words = isinstance(error, RuntimeError | TypeError | ValueError) and re.search(words, str(error), re.IGNORECASE)
     return bool(isinstance(error, NotImplementedError) or in_words) and "INTERNAL ASSERT" not in str(error)

@@ -105,6 +105,8 @@ class Examiner:
                 tally.add(trial, finding)
                 if isinstance(finding, Right):
                     self._placement.confirm(partial(self._judge, trial, self._placement.watching))
+                elif isinstance(finding, Wrong) and finding.kind == "breaks":
+                    break
             leave_breadcrumb(number)
         self._measured |= tally.figures()
         if tally.right:
@@ -126,4 +128,4 @@ class Examiner:
             leave_breadcrumb(self._scripts.write(candidate, _FATAL))
             return self._judge(candidate)
 
-        return self._scripts.write(*shrink(trial, wrong, attempt))
+        return self._scripts.write(*((trial, wrong) if wrong.kind == "breaks" else shrink(trial, wrong, attempt)))

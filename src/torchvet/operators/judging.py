@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from torchvet.contract.backend import Backend
+from torchvet.contract.loading import prove_available
 from torchvet.contract.parts import Float32Precision
-from torchvet.errors import is_refusal, one_line
+from torchvet.errors import BackendUnavailable, is_refusal, one_line
 from torchvet.operators import portable, traits
 from torchvet.operators.allowance import Reference, identical
 from torchvet.operators.observing import CPU, Observation, observe
@@ -41,7 +42,7 @@ class Refused:
 
 @dataclass(frozen=True)
 class Wrong:
-    kind: Literal["raises", "accepts", "count", "device", "form", "changed", "values", "distribution"]
+    kind: Literal["raises", "breaks", "accepts", "count", "device", "form", "changed", "values", "distribution"]
     message: str
     # The output, property or input concerned.
     subject: str = ""
@@ -65,10 +66,29 @@ class Judge:
     def __call__(self, trial: Trial, watching: Callable[[], AbstractContextManager[object]] = nullcontext) -> Finding:
         if reason := traits.why_undefined(trial):
             return LeftOut(reason)
+        errors: list[str] = []
 
         def on_device(trial: Trial) -> Observation:
-            return observe(trial, self._device, self._backend.synchronize, watching)
+            try:
+                return observe(trial, self._device, self._backend.synchronize, watching)
+            except Exception as error:
+                errors.append(one_line(error))
+                raise
 
+        finding = self._judge(trial, on_device)
+        if errors and not self._recovers():
+            return Wrong("breaks", f"it raises {errors[0]}, and then the device stops working")
+        return finding
+
+    def _recovers(self) -> bool:
+        """Queued work may report its error once more, and that must not be laid to the next trial."""
+        for _ in range(2):
+            with suppress(BackendUnavailable):
+                prove_available(self._backend)
+                return True
+        return False
+
+    def _judge(self, trial: Trial, on_device: Observer) -> Finding:
         if trial.mode == "error":
             return self._absent_dtype(trial, []) or _rejects(trial, on_device)
         try:

@@ -21,6 +21,11 @@ from torchvet.results.text import anonymous, printable
 
 _ENDINGS = {
     "raises": 'run(DEVICE)\nrun("cpu")',
+    "breaks": (
+        "for attempt in (lambda: run(DEVICE), lambda: torch.ones(1).to(DEVICE).cpu()):\n"
+        "    try:\n        attempt()\n    except Exception as error:\n        print(error)\n"
+        "print((torch.ones(3).to(DEVICE) + 1).cpu())  # the device must still work"
+    ),
     "accepts": (
         'try:\n    run(DEVICE)\nexcept Exception as error:\n    print("Refused, as it should be:", error)\n'
         'else:\n    raise SystemExit("The invalid call was accepted.")'
@@ -105,7 +110,7 @@ def _is_plain(trial: Trial) -> bool:
 
 
 def _observed(trial: Trial, wrong: Wrong, fetched: str, *, by_property: bool) -> str:
-    if wrong.kind in ("raises", "accepts"):
+    if wrong.kind in ("raises", "breaks", "accepts"):
         return f"{fetched}, [fetch(tensor) for tensor in [{', '.join(trial.names)}]]"
     if wrong.kind == "count":
         return "len(outputs)"
