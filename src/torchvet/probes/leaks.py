@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import math
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -23,6 +24,7 @@ Side = Literal["host", "device"]
 KB, MB = 2**10, 2**20
 _BUDGET = 512 * MB
 _READINGS_SHOWN = 8
+_READINGS_RECORDED = 30
 
 on_each_side = pytest.mark.parametrize("side", ["host", "device"])
 
@@ -57,6 +59,7 @@ def assert_no_leak(
     measured["steps"] = gauges[0].readings[-1][0]
     for gauge in gauges:
         measured[f"{gauge.name}, {gauge.unit} per step"] = round(gauge.per_step(window), 2)
+    measured["curves"] = [_curve(gauge, window) for gauge in gauges]
     if leaks := [_account(gauge) for gauge in gauges if gauge.leaks(window)]:
         raise AssertionError("\n".join(leaks))
 
@@ -84,6 +87,12 @@ def _account(gauge: Gauge) -> str:
     shown = gauge.readings[:: -max(1, len(gauge.readings) // _READINGS_SHOWN)][::-1]
     readings = ", ".join(f"{value:,} at step {step}" for step, value in shown)
     return f"{gauge.name}: {gauge.lasting_rate:,.2f} {gauge.unit} more with each step, and no end to it\n({readings})"
+
+
+def _curve(gauge: Gauge, window: int) -> dict[str, Any]:
+    """For the report's chart. It ends on the last reading."""
+    points = gauge.readings[:: -math.ceil(len(gauge.readings) / _READINGS_RECORDED)][::-1]
+    return {"name": gauge.name, "unit": gauge.unit, "leaks": gauge.leaks(window), "points": points}
 
 
 def _total(count: Callable[[psutil.Process], int]) -> int:
