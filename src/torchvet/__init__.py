@@ -10,12 +10,22 @@ if TYPE_CHECKING:
     from torchvet.contract.backend import Backend
     from torchvet.contract.loading import get_backend
     from torchvet.errors import BackendUnavailable, TorchvetError
+    from torchvet.results.frames import load_results
     from torchvet.selection.api import select_device
     from torchvet.workloads.batches import to_device
     from torchvet.workloads.workload import Workload
 
 __version__ = "0.1.0"
-__all__ = ["Backend", "BackendUnavailable", "TorchvetError", "Workload", "get_backend", "select_device", "to_device"]
+__all__ = [
+    "Backend",
+    "BackendUnavailable",
+    "TorchvetError",
+    "Workload",
+    "get_backend",
+    "load_results",
+    "select_device",
+    "to_device",
+]
 
 # Every pytest run in the environment imports this package, so nothing loads until it is asked for.
 _HOMES = {
@@ -24,6 +34,7 @@ _HOMES = {
     "TorchvetError": "torchvet.errors",
     "Workload": "torchvet.workloads.workload",
     "get_backend": "torchvet.contract.loading",
+    "load_results": "torchvet.results.frames",
     "select_device": "torchvet.selection.api",
     "to_device": "torchvet.workloads.batches",
 }

@@ -12,10 +12,13 @@ import torchvet
 from torchvet.cli.bench import bench
 from torchvet.cli.check import check
 from torchvet.cli.devices import devices
+from torchvet.cli.diff import diff
+from torchvet.cli.init import init
 from torchvet.cli.report import report
 from torchvet.cli.repro import repro
 from torchvet.cli.rules import rules
 from torchvet.cli.run import run
+from torchvet.cli.schema import schema
 from torchvet.cli.select import select
 from torchvet.errors import TorchvetError
 
@@ -36,7 +39,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, devices, check, bench, rules, select, report, repro],
+    commands=[run, devices, check, bench, rules, select, report, diff, repro, init, schema],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(torchvet.__version__, prog_name="torchvet")

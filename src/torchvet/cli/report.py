@@ -13,34 +13,50 @@ from torchvet.cli import options
 if TYPE_CHECKING:
     from torchvet.results.reading import DeviceResults
 
-MATRIX = "matrix.md"
+FORMATS = ("html", "markdown", "csv", "badges")
 
 
 @click.command()
 @click.argument("results", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
-@options.out(options.RESULTS_FOLDER, f"The folder for {MATRIX}.", "DIR")
-def report(results: tuple[Path, ...], out: Path) -> None:
-    """Make a matrix of backends by area from results files, or folders of them."""
-    write_report(results, out)
+@options.out(options.RESULTS_FOLDER, "The folder for the report.", "DIR")
+@click.option("--format", "formats", multiple=True, type=click.Choice(FORMATS), help="Only this one; repeatable.")
+@click.option(
+    "--expect", "expected", multiple=True, metavar="B", help="Show this backend even if it left no results; repeatable."
+)
+def report(results: tuple[Path, ...], out: Path, formats: tuple[str, ...], expected: tuple[str, ...]) -> None:
+    """Make a matrix of backends by area from results files, or folders of them.
+
+    Writes index.html, matrix.md, CSV files and badges. The exit status does not depend on what the results say.
+    """
+    write_report(results, out, formats or FORMATS, expected)
 
 
-def write_report(results: Sequence[Path], out: Path) -> None:
-    from torchvet.report.markdown import matrix
-    from torchvet.results.writing import replace_file, require_writable
+def write_report(
+    results: Sequence[Path], out: Path, formats: Sequence[str] = FORMATS, expected: Sequence[str] = ()
+) -> None:
+    from torchvet.results.reading import results_files
 
-    devices = read_merged(results)
-    require_writable(out / MATRIX)
-    replace_file(out / MATRIX, matrix(devices))
-    click.echo(f"Report: {out / MATRIX}")
+    results_files(results)  # what is missing or too large is refused before pandas is even imported
+
+    from torchvet.report.folder import require_report_folder, write_files
+    from torchvet.results.matrix import read_matrix
+
+    matrix = read_matrix(results, warn, expected)
+    for notice in matrix.notices:
+        warn(notice)
+    require_report_folder(out, formats)
+    first, *others = write_files(matrix, out, formats)
+    click.echo(f"Report: {first}" + (f", with {', '.join(path.name for path in others)}" if others else ""))
 
 
 def read_merged(results: Sequence[Path]) -> list[DeviceResults]:
-    from torchvet.results.reading import merge, read_results, results_files
+    """One entry for each device of each machine."""
+    from torchvet.results.reading import merge, read_runs
 
-    runs = []
-    for path in results_files(results):
-        file = read_results(path)
-        if file.cut_off:
-            click.echo(f"Warning: the last line of {path} is cut off, and left out.", err=True)
-        runs += file.runs
-    return merge(runs)
+    return merge(read_runs(results, warn))
+
+
+def warn(message: str) -> None:
+    from torchvet.results.text import printable
+
+    click.echo(f"Warning: {printable(message)}", err=True)

@@ -9,7 +9,7 @@ import click
 
 from torchvet.cli import options
 from torchvet.cli.check import run_checks
-from torchvet.cli.report import MATRIX, write_report
+from torchvet.cli.report import FORMATS, write_report
 from torchvet.cli.rules import write_rules
 
 
@@ -26,7 +26,8 @@ def run(backends: tuple[str, ...], level: str | None, out: Path, **chosen: Any) 
     from torchvet.bench.inspection import checked_ladders
     from torchvet.bench.running import probed, rivals, run_benchmarks
     from torchvet.hosting.discovery import expand
-    from torchvet.results.writing import require_results_path, require_writable
+    from torchvet.report.folder import require_report_folder
+    from torchvet.results.writing import require_results_path
     from torchvet.selection.saving import require_rules_path
     from torchvet.supervisor.limits import Limits
 
@@ -35,7 +36,7 @@ def run(backends: tuple[str, ...], level: str | None, out: Path, **chosen: Any) 
     checks, benches = out / "check.jsonl", out / "bench.jsonl"
     require_results_path(checks)
     require_results_path(benches)
-    require_writable(out / MATRIX)
+    require_report_folder(out, FORMATS)
     require_rules_path(None)
     specs = expand(backends or ["all"], limits, click.echo)
     ladders = checked_ladders(plan, limits)

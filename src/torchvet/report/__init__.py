@@ -1,1 +1,1 @@
-"""Results for people: the terminal and Markdown. Works from records alone, without torch."""
+"""Results for people: the terminal, Markdown, CSV, badges and HTML. Works from records alone, without torch."""

@@ -1,80 +1,116 @@
-"""The matrix of backends by area, as Markdown."""
+"""The matrix as Markdown."""
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from torchvet.errors import clipped
-from torchvet.report import wording
-from torchvet.results import tiers
-from torchvet.results.reading import DeviceResults
-from torchvet.results.text import printable
-from torchvet.results.vocabulary import TIERS, WENT_WRONG, Outcome, area_order
+from torchvet.report import answers, wording
+from torchvet.report.ladders import ladders_of
+from torchvet.report.markup import document, table, text
+from torchvet.results import operators, tiers
+from torchvet.results.columns import Column
+from torchvet.results.matrix import Matrix
+from torchvet.results.vocabulary import TIERS, WENT_WRONG, Outcome
 
+HEADING = "# torchvet matrix"
 _MOST_FAILURES = 50
+# More would not fit a screen, and go into a further table.
+_COLUMNS_A_TABLE = 8
 
 
-def matrix(devices: Sequence[DeviceResults]) -> str:
-    sections = [["# torchvet matrix"], _conformance(devices), _speed(devices), *map(_details, devices)]
-    return "\n\n".join(text for section in sections if (text := "\n".join(section))) + "\n"
+def markdown(matrix: Matrix) -> str:
+    return document(_lines(matrix))
 
 
-def _conformance(devices: Sequence[DeviceResults]) -> Iterator[str]:
-    outcomes = [device.outcomes_by_area() for device in devices]
-    earned = [tiers.assess(device.checks) for device in devices]
-    rows = [
-        ["Device", *(_text(device.backend.device_name or "none") for device in devices)],
-        ["torch", *(_text(device.backend.versions.get("torch", "unknown")) for device in devices)],
-        ["Run", *map(_state, devices)],
-        *([f"Tier: {name}", *(results[name].status for results in earned)] for name in TIERS),
-    ]
-    for area in sorted({area for areas in outcomes for area in areas}, key=area_order):
-        rows.append([_text(area), *(_cell(areas.get(area)) for areas in outcomes)])
-    yield from _table(["", *map(_title, devices)], rows)
+def _lines(matrix: Matrix) -> Iterator[str]:
+    yield HEADING
+    yield from (f"\n**Note:** {text(notice)}" for notice in matrix.notices)
+    yield from table(["Backend", "Can I train on it?", "Is it worth it?"], _answers(matrix))
+    yield "\n## Checks"
+    for columns in _in_tables(matrix.columns):
+        yield from _conformance(matrix, columns)
     yield f"\nOnly **pass** counts as a pass. Tiers are those of version {tiers.version()}."
+    yield from _operators(matrix)
+    yield from _speed([column for column in matrix.columns if column.benches])
+    for column in matrix.columns:
+        yield from _details(matrix, column)
 
 
-def _speed(devices: Sequence[DeviceResults]) -> Iterator[str]:
-    timed = [device for device in devices if device.benches]
+def _answers(matrix: Matrix) -> Iterator[list[str]]:
+    for column in matrix.columns:
+        both = (answers.can_train(matrix, column), answers.is_worth_it(matrix, column))
+        state = matrix.state(column)
+        caveat = f", **{state}**" if state in ("cut short", "incomplete") else ""
+        yield [text(column.title) + caveat, *(f"**{answer.headline}.** {text(answer.detail)}" for answer in both)]
+
+
+def _conformance(matrix: Matrix, columns: Sequence[Column]) -> Iterator[str]:
+    rows = [
+        ["Device", *(text(column.backend.device_name or "none") for column in columns)],
+        ["torch", *(text(column.backend.versions.get("torch", "unknown")) for column in columns)],
+        ["System", *(text(column.os or "unknown") for column in columns)],
+        ["Run", *(_state(matrix, column) for column in columns)],
+        *([f"Tier: {name}", *(matrix.tiers[column][name].status for column in columns)] for name in TIERS),
+        *([text(area), *(_cell(matrix.counts[column].get(area)) for column in columns)] for area in matrix.areas),
+    ]
+    return table(["", *(text(column.title) for column in columns)], rows)
+
+
+def _operators(matrix: Matrix) -> Iterator[str]:
+    if counts := matrix.support_counts:
+        yield "\n## Operators\n\nPairs of an operator and a dtype, each by the worst of its checks."
+        kinds = operators.SUPPORT[::-1]
+        rows = [[text(column.title), *(str(counts[column][kind]) for kind in kinds)] for column in counts]
+        yield from table(["Operators on", *(operators.MEANINGS[kind] for kind in kinds)], rows)
+
+
+def _speed(timed: Sequence[Column]) -> Iterator[str]:
     if not timed:
         return
-    yield "## Speed against the CPU\n"
-    yield "The CPU's time over the device's, with its interval. Above 1 the device is faster.\n"
-    rows = [
-        [
-            _text("{0} {2}, {3}, size {1}".format(*key)),
-            *(_text(wording.speed(device.benches[key])) if key in device.benches else "not run" for device in timed),
-        ]
-        for key in sorted({key for device in timed for key in device.benches})
-    ]
-    yield from _table(["Workload", *map(_title, timed)], rows)
+    yield "\n## Speed against the CPU"
+    yield "\nThe CPU's time over the device's, with its interval. Above 1 the device is faster."
+    for columns in _in_tables(timed):
+        ladders = [{ladder.name: ladder for ladder in ladders_of(column)} for column in columns]
+        rows = []
+        for name in dict.fromkeys(name for own in ladders for name in own):
+            rows.append(
+                [f"**{text(name)}**", *(text(own[name].summary) if name in own else "not run" for own in ladders)]
+            )
+            rungs = [{rung.size: rung for rung in own[name].rungs} if name in own else {} for own in ladders]
+            for size in sorted({size for own in rungs for size in own}):
+                cells = [text(wording.speed(own[size])) if size in own else "not run" for own in rungs]
+                rows.append([text(f"{name}, size {size}"), *cells])
+        yield from table(["Workload", *(text(column.title) for column in columns)], rows)
 
 
-def _details(device: DeviceResults) -> Iterator[str]:
-    failures = [check for check in device.checks.values() if check.outcome in WENT_WRONG]
-    if not device.backend.available:
-        yield f"## {_title(device)} is unavailable\n\n{_text(device.backend.reason.partition(chr(10))[0])}"
-    elif failures:
-        yield f"## What went wrong on {_title(device)}\n\n{_text(wording.introduce(device.backend))}\n"
+def _details(matrix: Matrix, column: Column) -> Iterator[str]:
+    title, backend = text(column.title), column.backend
+    checks = matrix.checks_of(column)
+    failures = checks.loc[checks["outcome"].isin(WENT_WRONG), ["id", "outcome", "baseline", "message"]]
+    if matrix.state(column) == "unavailable":
+        yield f"\n## {title} is unavailable\n\nReason: {text(backend.reason.partition(chr(10))[0])}"
+        yield from [f"\nTo get it: {text(backend.install)}"] if backend.install else []
+    elif len(failures):
+        yield f"\n## What went wrong on {title}\n\nOn {text(f'{backend.device_name}; {wording.versions(backend)}')}"
+        # What a baseline did not expect comes first, and then what blocks a tier.
+        failures = failures.assign(
+            known=~failures["baseline"].isin(["regressed", "flaky"]), minor=~failures["id"].isin(tiers.all_members())
+        )
+        shown = failures.sort_values(["known", "minor"], kind="stable").head(_MOST_FAILURES)
         rows = [
-            [_text(check.id), check.outcome, _text(check.message.partition("\n")[0])]
-            for check in failures[:_MOST_FAILURES]
+            [text(check), f"{outcome} ({standing})" if standing else outcome, text(message.partition("\n")[0])]
+            for check, outcome, standing, message, *_ in shown.itertuples(index=False)
         ]
-        yield from _table(["Check", "Outcome", "What happened"], rows)
+        yield from table(["Check", "Outcome", "What happened"], rows)
         if len(failures) > _MOST_FAILURES:
-            yield f"\nThe results file has {len(failures) - _MOST_FAILURES} more."
+            yield f"\nThe HTML page has {len(failures) - _MOST_FAILURES:,} more."
 
 
-def _title(device: DeviceResults) -> str:
-    return _text(wording.title(device.backend))
-
-
-def _state(device: DeviceResults) -> str:
-    if not device.backend.available:
-        return "**unavailable**"
-    return "**cut short**" if device.cut_short else "finished"
+def _state(matrix: Matrix, column: Column) -> str:
+    state = matrix.state(column)
+    shards = f", without {text(wording.shards(column.missing_shards))}" if column.missing_shards else ""
+    return state if state == "finished" else f"**{state}**{shards}"
 
 
 def _cell(counts: Counter[Outcome] | None) -> str:
@@ -83,14 +119,5 @@ def _cell(counts: Counter[Outcome] | None) -> str:
     return f"**{wording.tally(counts)}**" if WENT_WRONG & counts.keys() else wording.tally(counts)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    for cells in (header, ["---"] * len(header), *rows):
-        yield f"| {' | '.join(cells)} |"
-
-
-def _text(text: str) -> str:
-    """Text from a backend, on one line and with nothing left that Markdown or HTML would act on."""
-    line = clipped(" ".join(printable(text).split()))
-    line = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    # An underscore inside a word is no emphasis, and check ids read better without the backslashes.
-    return re.sub(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", line)
+def _in_tables(columns: Sequence[Column]) -> list[Sequence[Column]]:
+    return [columns[first : first + _COLUMNS_A_TABLE] for first in range(0, len(columns), _COLUMNS_A_TABLE)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from decimal import Decimal
 
 from torchvet.results.records import BackendRecord, BenchRecord
@@ -10,6 +11,7 @@ from torchvet.results.tiers import TierResult
 from torchvet.results.vocabulary import OUTCOMES, Outcome, Stop
 
 _MOST_BLOCKERS = 5
+_MOST_SHARDS = 4
 STOPS: dict[Stop, str] = {
     "faster": "two decisive rungs, the device being faster",
     "never": "two decisive rungs, the device being slower and falling further behind",
@@ -62,6 +64,15 @@ def speed(bench: BenchRecord) -> str:
         return f"{bench.verdict}{again}: {bench.message.partition(chr(10))[0]}"
     middle, low, high = (_two_digits(value or 0) for value in (bench.speedup, bench.speedup_low, bench.speedup_high))
     return f"{bench.verdict}: {middle}x ({low} to {high})"
+
+
+def factor(speedup: float) -> str:
+    return f"{_two_digits(speedup)}x"
+
+
+def shards(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_SHARDS} more" if len(names) > _MOST_SHARDS else ""
+    return f"shard{'s' * (len(names) > 1)} {', '.join(names[:_MOST_SHARDS])}{more}"
 
 
 def _two_digits(value: float) -> str:

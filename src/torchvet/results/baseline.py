@@ -9,28 +9,48 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from torchvet.errors import TorchvetError
+from torchvet.errors import TorchvetError, clipped
+from torchvet.results.conditions import Conditions, Setting
 from torchvet.results.records import BackendRecord, CheckRecord
 from torchvet.results.text import first_problem, read_text
-from torchvet.results.vocabulary import WENT_WRONG, Outcome, Standing
+from torchvet.results.vocabulary import OUTCOMES, WENT_WRONG, Outcome, Standing
 from torchvet.results.writing import replace_file
 
 FORMAT = 1
+# `error` and `notrun` say nothing about a backend, so they cannot be expected of it.
+Expectable = Literal["pass", "fail", "unsupported", "crash", "timeout", "skip"]
 
 
 class Expectation(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
-    # `error` and `notrun` say nothing about a backend, so they cannot be expected of it.
-    outcomes: list[Literal["pass", "fail", "unsupported", "crash", "timeout", "skip"]] = Field(min_length=1)
+    outcomes: list[Expectable] = Field(min_length=1)
+    # A person's words, which no update changes.
     reason: str = ""
+    # The first line of the message, noted by an update where there is no reason.
+    seen: str = ""
+
+    @property
+    def explanation(self) -> str:
+        return self.reason or self.seen
+
+
+class Variant(Expectation, Conditions):
+    """What is expected instead, where its conditions hold."""
+
+
+class Entry(Expectation):
+    when: list[Variant] = []
+
+    def under(self, setting: Setting) -> Expectation:
+        return next((variant for variant in self.when if variant.hold(setting)), self)
 
 
 class Baseline(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     format: Literal[1] = 1
-    backends: dict[str, dict[str, Expectation]] = {}
+    backends: dict[str, dict[str, Entry]] = {}
 
     @classmethod
     def read(cls, path: Path) -> Baseline:
@@ -59,25 +79,57 @@ class Baseline(BaseModel):
         body = ",\n".join(sections)
         replace_file(path, f'{{\n  "format": {FORMAT},\n  "backends": {{\n{body}\n  }}\n}}\n')
 
-    def section(self, backend: BackendRecord) -> dict[str, Expectation] | None:
+    def section(self, backend: BackendRecord) -> dict[str, Entry] | None:
         """A section for `dml:1` comes before one for `dml`."""
         names = (f"{backend.adapter}:{backend.device_index}", backend.adapter)
         return next((self.backends[name] for name in names if name in self.backends), None)
 
-    def update(self, backend: BackendRecord, checks: Iterable[CheckRecord], existing: Collection[str] | None) -> None:
-        """Expect these outcomes from now on. Checks that are not among the `existing` ones are dropped."""
-        expectations = dict(self.section(backend) or {})
-        if existing is not None:
-            expectations = {check: kept for check, kept in expectations.items() if check in existing}
-        for check in checks:
-            before = expectations.get(check.id)
-            if check.outcome == "error" or check.outcome == "notrun":
-                continue
-            if before is None or check.outcome not in before.outcomes:
-                reason = "" if check.outcome == "pass" else check.message.partition("\n")[0]
-                expectations[check.id] = Expectation(outcomes=[check.outcome], reason=reason)
+    def expectations(self, backend: BackendRecord) -> dict[str, Expectation] | None:
+        """What holds for this device, on this system."""
+        section, setting = self.section(backend), Setting.here(backend)
+        return None if section is None else {check: entry.under(setting) for check, entry in section.items()}
+
+    def update(
+        self,
+        backend: BackendRecord,
+        checks: Iterable[CheckRecord],
+        existing: Collection[str] | None,
+        only_for: Collection[str] = (),
+    ) -> list[str]:
+        """Expect these outcomes from now on. Checks that are not among the `existing` ones are dropped.
+
+        With `only_for`, a change holds only under those conditions as they are here. Several records of one check are
+        its attempts. Returns the checks whose outcome changed under a reason that was kept.
+        """
+        setting = Setting.here(backend)
+        pins = setting.pinned(only_for)
         indexed = f"{backend.adapter}:{backend.device_index}"
-        self.backends[indexed if indexed in self.backends else backend.backend] = expectations
+        name = indexed if indexed in self.backends else backend.backend
+        entries = {
+            check: entry.model_copy(deep=True)  # it may be borrowed from the section of all the backend's devices
+            for check, entry in (self.section(backend) or {}).items()
+            if existing is None or check in existing
+        }
+        observed: dict[str, dict[Expectable, str]] = {}
+        for check in checks:
+            if check.outcome != "error" and check.outcome != "notrun":
+                observed.setdefault(check.id, {})[check.outcome] = check.message.partition("\n")[0]
+        to_review = []
+        for check_id, messages in observed.items():
+            outcomes = sorted(messages, key=OUTCOMES.index)
+            seen = clipped(next((messages[outcome] for outcome in outcomes if outcome != "pass"), ""))
+            entry = entries.setdefault(check_id, Entry(outcomes=outcomes, seen=seen))
+            expected = entry.under(setting)
+            if set(outcomes) <= set(expected.outcomes):
+                continue
+            if pins and not (isinstance(expected, Variant) and pins.items() <= expected.named().items()):
+                entry.when.insert(0, Variant(outcomes=outcomes, seen=seen, **pins))
+                continue
+            expected.outcomes, expected.seen = outcomes, "" if expected.reason else seen
+            if expected.reason:
+                to_review.append(check_id)
+        self.backends[name] = entries
+        return to_review
 
 
 def standing(expected: Expectation | None, outcome: Outcome) -> Standing:

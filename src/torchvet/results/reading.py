@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from itertools import islice
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
 from torchvet.errors import TorchvetError
-from torchvet.results.records import (
-    FORMAT,
-    BackendRecord,
-    BenchRecord,
-    CheckRecord,
-    EndRecord,
-    Record,
-    RunRecord,
-)
-from torchvet.results.text import first_problem, read_text
-from torchvet.results.vocabulary import Outcome
+from torchvet.results import limits
+from torchvet.results.lines import CutOff, numbered_records
+from torchvet.results.records import BackendRecord, BenchRecord, CheckRecord, EndRecord, RunRecord
+from torchvet.results.vocabulary import SEVERITY, Outcome
+
+# A bench's workload, size, mode and precision.
+RungKey = tuple[str, int, str, str]
 
 
 @dataclass
@@ -38,12 +31,20 @@ class DeviceResults:
 
     backend: BackendRecord
     checks: dict[str, CheckRecord] = field(default_factory=dict)
-    benches: dict[tuple[str, int, str, str], BenchRecord] = field(default_factory=dict)
+    benches: dict[RungKey, BenchRecord] = field(default_factory=dict)
     planned: Counter[str] = field(default_factory=Counter)
     cut_short: bool = False
+    # The earliest first.
+    runs: list[RunRecord] = field(default_factory=list)
 
     def add(self, check: CheckRecord) -> None:
-        if check.outcome != "notrun" or check.id not in self.checks:
+        """Of the attempts of one run the worst stands. A later run replaces them, unless with `notrun`."""
+        before = self.checks.get(check.id)
+        if before and before.run == check.run:
+            replaces = SEVERITY.index(check.outcome) >= SEVERITY.index(before.outcome)
+        else:
+            replaces = not before or check.outcome != "notrun"
+        if replaces:
             self.checks[check.id] = check
 
     def outcomes_by_area(self) -> dict[str, Counter[Outcome]]:
@@ -64,78 +65,89 @@ class ResultsFile:
     cut_off: bool
 
 
-@cache
-def _validator() -> TypeAdapter[Record]:
-    return TypeAdapter(Record)
-
-
-def read_results(path: Path) -> ResultsFile:
-    lines = read_text(path, "results file").split("\n")
+def read_results(path: Path, take_check: Callable[[CheckRecord], None] | None = None) -> ResultsFile:
+    """With `take_check`, checks go to it as they are read, and the runs keep none."""
     runs: dict[str, Run] = {}
+    introduced: set[tuple[str, str | None]] = set()
     cut_off = False
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
-        where = f"{path}, line {number}"
-        try:
-            fields = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            if runs and number == len(lines):
-                cut_off = True
-                break
-            problem = "is damaged" if runs else "is not the start of a torchvet results file"
-            raise TorchvetError(f"{where} {problem}: it is not JSON") from error
-        record = _validate(fields, where, first=not runs)
-        if isinstance(record, RunRecord):
-            runs.setdefault(record.run, Run(record))
-        elif record.run not in runs:
-            raise TorchvetError(f"{where} belongs to run {record.run!r}, which has no 'run' record before it")
-        elif isinstance(record, EndRecord):
-            runs[record.run].ended = True
-        else:
-            runs[record.run].records.append(record)
+    try:
+        for number, record in numbered_records(path):
+            if type(record) is CheckRecord and (record.run, record.device) in introduced:
+                (take_check or runs[record.run].records.append)(record)
+            elif isinstance(record, RunRecord):
+                runs.setdefault(record.run, Run(record))
+            elif record.run not in runs:
+                raise _orphan(path, number, f"run {record.run!r}, which has no 'run' record")
+            elif isinstance(record, EndRecord):
+                runs[record.run].ended = True
+            elif record.device is None:
+                raise TorchvetError(f"{path}, line {number} is damaged: it has no 'device' id")
+            elif isinstance(record, BackendRecord) or (record.run, record.device) in introduced:
+                introduced.add((record.run, record.device))
+                runs[record.run].records.append(record)
+            else:
+                raise _orphan(path, number, f"device {record.device!r}, which has no 'backend' record")
+    except CutOff:
+        cut_off = True
     if not runs:
         raise TorchvetError(f"results file {path} is empty")
     return ResultsFile(list(runs.values()), cut_off)
 
 
-def _validate(fields: object, where: str, *, first: bool) -> Record:
-    if isinstance(fields, dict) and fields.get("type") == "run":
-        if isinstance(fields.get("format"), int) and fields["format"] > FORMAT:
-            raise TorchvetError(
-                f"{where} has format {fields['format']}; this torchvet reads up to {FORMAT}: upgrade it"
-            )
-    elif first:
-        raise TorchvetError(f"{where} is not the start of a torchvet results file: it is no 'run' record")
-    try:
-        return _validator().validate_python(fields)
-    except ValidationError as error:
-        raise TorchvetError(f"{where} is damaged: {first_problem(error)}") from error
+def _orphan(path: Path, number: int, owner: str) -> TorchvetError:
+    return TorchvetError(f"{path}, line {number} belongs to {owner} before it")
 
 
-def results_files(paths: Iterable[Path]) -> Iterator[Path]:
-    """The files named, and the .jsonl files in the folders named."""
+def read_runs(
+    paths: Sequence[Path], warn: Callable[[str], None], take_check: Callable[[CheckRecord], None] | None = None
+) -> list[Run]:
+    """The runs in some files and folders."""
+    runs = []
+    for path in results_files(paths):
+        file = read_results(path, take_check)
+        if file.cut_off:
+            warn(f"the last line of {path} is cut off, and left out.")
+        runs += file.runs
+    return runs
+
+
+def results_files(paths: Iterable[Path]) -> list[Path]:
+    """The files named, and the .jsonl files in the folders named, each once."""
+    files: dict[Path, Path] = {}
     for path in paths:
-        found = sorted(path.rglob("*.jsonl")) if path.is_dir() else [path]
+        inside = (one for one in path.rglob("*.jsonl") if not one.is_dir())
+        found = sorted(islice(inside, limits.RESULTS_FILES + 1)) if path.is_dir() else [path]
         if not found:
             raise TorchvetError(f"folder {path} holds no .jsonl results file")
-        yield from found
+        files |= {one.resolve(): one for one in found}
+        if len(files) > limits.RESULTS_FILES:
+            raise TorchvetError(f"with {path}, the results are over the limit of {limits.RESULTS_FILES:,} files")
+    total = sum(limits.size_of(path, "results file", limits.RESULTS_FILE_BYTES) for path in files.values())
+    if total > limits.ALL_RESULTS_BYTES:
+        most = limits.in_words(limits.ALL_RESULTS_BYTES)
+        raise TorchvetError(f"together, the {len(files)} results files are over the limit of {most}")
+    return list(files.values())
+
+
+def in_order(runs: Iterable[Run]) -> list[Run]:
+    return sorted(runs, key=lambda run: (run.start.started, run.start.run))
 
 
 def merge(runs: Iterable[Run]) -> list[DeviceResults]:
     """Group records by device id. For each check the latest run wins, but `notrun` replaces nothing."""
-    runs = sorted(runs, key=lambda run: run.start.started)
+    runs = in_order(runs)
     resumed = {(run.start.resumes, record.device) for run in runs for record in run.records}
+    # A copy of a file that was taken while it was written does not make the run one that was cut short.
+    ended = {run.start.run for run in runs if run.ended}
     devices: dict[str | None, DeviceResults] = {}
     for run in runs:
         for record in run.records:
             if isinstance(record, BackendRecord):
                 device = devices.setdefault(record.device, DeviceResults(record))
                 device.backend = record
+                device.runs.append(run.start)
                 device.planned |= Counter(record.planned)
-                device.cut_short |= not run.ended and (run.start.run, record.device) not in resumed
-            elif record.device not in devices:
-                raise TorchvetError(f"run {record.run} has results for {record.backend} but no 'backend' record")
+                device.cut_short |= run.start.run not in ended and (run.start.run, record.device) not in resumed
             elif isinstance(record, CheckRecord):
                 devices[record.device].add(record)
             else:

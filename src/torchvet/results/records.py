@@ -11,6 +11,11 @@ from torchvet.results.work import Family, Work
 
 FORMAT = 1
 
+# What a table's column can hold, and a chart can draw.
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+Seconds = Annotated[float, Field(ge=0, lt=1e12)]
+Positive = Annotated[float, Field(gt=1e-30, lt=1e30)]
+
 
 class _Record(BaseModel):
     # Fields that a later release adds are kept. Validators are built on first use, to start faster.
@@ -53,7 +58,7 @@ class BackendRecord(_Record):
     capabilities: list[str] = []
     float32_precision: dict[str, str] | None = None
     # The number of checks selected in each area, by which a run that was cut short shows its gaps.
-    planned: dict[str, int] = {}
+    planned: dict[str, Count] = {}
 
     @property
     def adapter(self) -> str:
@@ -68,9 +73,9 @@ class CheckRecord(_Record):
     outcome: Outcome
     message: str = ""
     promise: str = ""
-    duration: float = 0.0
-    seed: int = 0
-    attempt: int = 1
+    duration: Seconds = 0.0
+    seed: Count = 0
+    attempt: Count = 1
     # Figures that the check measured, such as bytes per step.
     measured: dict[str, Any] = {}
     baseline: Standing | None = None
@@ -97,7 +102,7 @@ class BenchRecord(_Record):
     type: Literal["bench"] = "bench"
     backend: str
     workload: str
-    size: int
+    size: Count
     mode: str
     precision: str
     verdict: Literal["faster", "slower", "inconclusive", "wrong", "failed"]
@@ -107,20 +112,20 @@ class BenchRecord(_Record):
     # On the last rung of a ladder: why it is the last.
     stopped: Stop | None = None
     # Seconds a step, one figure for each round, process after process.
-    cpu_times: list[float] = []
-    device_times: list[float] = []
+    cpu_times: list[Positive] = []
+    device_times: list[Positive] = []
     cpu_threads: int | None = None
     cpu_dtype: str | None = None
     device_dtype: str | None = None
-    speedup: float | None = None
-    speedup_low: float | None = None
-    speedup_high: float | None = None
+    speedup: Positive | None = None
+    speedup_low: Positive | None = None
+    speedup_high: Positive | None = None
     # On the device: `unit` a second.
     rate: float | None = None
     unit: str = "steps"
-    cold_start: float | None = None
-    payback_steps: int | None = None
-    peak_memory: int | None = None
+    cold_start: Seconds | None = None
+    payback_steps: Count | None = None
+    peak_memory: Count | None = None
     # None if the backend gives no signal.
     fallbacks: list[str] | None = None
     work: WorkFields | None = None

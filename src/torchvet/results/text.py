@@ -3,43 +3,67 @@
 from __future__ import annotations
 
 import codecs
+import io
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TextIO
 
-from torchvet.errors import TorchvetError
+from torchvet.errors import TorchvetError, clipped
+from torchvet.results import limits
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
 
-def read_text(path: Path, what: str) -> str:
-    """A file's text, from UTF-8 with or without a BOM, or from UTF-16 as PowerShell writes it."""
+@contextmanager
+def open_text(path: Path, what: str) -> Iterator[TextIO]:
+    """UTF-8 with or without a BOM, or UTF-16 as PowerShell writes it. Other bytes become lone surrogates."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            is_utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            encoding, errors = ("utf-16", "replace") if is_utf16 else ("utf-8-sig", "surrogateescape")
+            with io.TextIOWrapper(file, encoding, errors) as text:
+                yield text
     except OSError as error:
         raise TorchvetError(f"cannot read {what} {path}: {error.strerror}") from error
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
+def read_text(path: Path, what: str) -> str:
+    """The whole of a baseline or a rules file."""
+    limits.size_of(path, what, limits.DOCUMENT_BYTES)
+    with open_text(path, what) as file:
+        text = file.read(limits.DOCUMENT_BYTES)
     try:
-        # Not final: a killed writer may have left half a character at the end.
-        text = codecs.getincrementaldecoder("utf-16" if is_utf16 else "utf-8")().decode(data, final=False)
-    except UnicodeDecodeError as error:
-        raise TorchvetError(f"{what} {path} is not UTF-8 or UTF-16 text (byte {error.start})") from error
-    return text.removeprefix("\ufeff")
+        text.encode()
+    except UnicodeEncodeError as error:
+        line = text.count("\n", 0, error.start) + 1
+        raise TorchvetError(f"{what} {path} is not UTF-8 or UTF-16 text (line {line})") from error
+    return text
+
+
+def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """JSON's kinds of values, with every string in them changed."""
+    if isinstance(value, dict):
+        return {map_text(key, change): map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
     where = ".".join(str(part) for part in problem["loc"])
-    return f"{where}: {problem['msg']}" if where else problem["msg"]
+    return printable(clipped(f"{where}: {problem['msg']}" if where else problem["msg"]))
 
 
 def printable(text: str) -> str:
     """Spell out control characters and broken Unicode, which could drive a terminal or spoil a file."""
-    if text.isprintable():
+    if text.replace("\n", "").isprintable():
         return text
-    unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+    unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
     return re.sub(unsafe, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -56,7 +80,7 @@ def with_prefix(value: float, unit: str) -> str:
 def anonymous(text: str) -> str:
     """Shorten the paths of this machine, so that results can be published."""
     for folder, replacement in _known_folders():
-        text = re.sub(rf"(?<![\w.]){re.escape(folder)}[\\/]", replacement, text)
+        text = re.sub(folder, replacement, text)
     return text
 
 
@@ -76,5 +100,12 @@ def _known_folders() -> list[tuple[str, str]]:
     libraries = [Path(sysconfig.get_path(name)) for name in ("purelib", "platlib", "stdlib")]
     folders = dict.fromkeys([bundled.CONFORMANCE.parent, bundled.PACKAGE.parent, *libraries], "")
     folders.setdefault(Path.home(), "~/")
-    named = [(str(folder), short) for folder, short in folders.items() if folder.name]
-    return sorted(named, key=lambda pair: -len(pair[0]))
+    longest_first = sorted((folder for folder in folders if folder.name), key=lambda folder: -len(str(folder)))
+    patterns = [(rf"{_spellings(folder)}(?:\\\\|[\\/])", folders[folder]) for folder in longest_first]
+    return [*patterns, (rf"{_spellings(Path.home())}(?![\w-])", "~")] if Path.home().name else patterns
+
+
+def _spellings(folder: Path) -> str:
+    """Windows writes a path in any case, with either slash, and in a `repr` with two."""
+    pattern = r"(?:\\\\|[\\/])".join(map(re.escape, re.split(r"[\\/]", str(folder))))
+    return rf"(?<![\w.])(?i:{pattern})" if folder.drive else rf"(?<![\w.]){re.escape(str(folder))}"

@@ -50,10 +50,16 @@ def members(tier: str) -> list[str]:
 
 def assess(checks: Mapping[str, CheckRecord]) -> dict[str, TierResult]:
     """From outcomes alone: a failure that a baseline expects still blocks."""
+    return assess_outcomes({name: checks[name].outcome for name in all_members() if name in checks})
+
+
+def all_members() -> set[str]:
+    return {name for tier in TIERS for name in members(tier)}
+
+
+def assess_outcomes(known: Mapping[str, Outcome]) -> dict[str, TierResult]:
     results = {}
     for tier in TIERS:
-        outcomes: dict[str, Outcome] = {
-            name: checks[name].outcome if name in checks else "notrun" for name in members(tier)
-        }
+        outcomes = {name: known.get(name, "notrun") for name in members(tier)}
         results[tier] = TierResult(tier, {name: outcome for name, outcome in outcomes.items() if outcome != "pass"})
     return results

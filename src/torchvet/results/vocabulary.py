@@ -8,8 +8,10 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 WENT_WRONG: frozenset[Outcome] = frozenset({"fail", "crash", "timeout", "error"})
 # Those of them that are the backend's fault.
 DEFECTS = WENT_WRONG - {"error"}
-# How an outcome compares with a baseline.
-Standing = Literal["expected", "regressed", "improved", "new"]
+# Where attempts or machines disagree, the outcome that is later in this list stands.
+SEVERITY: tuple[Outcome, ...] = ("notrun", "skip", "pass", "unsupported", "error", "fail", "timeout", "crash")
+# How an outcome compares with a baseline. `flaky` needs none: reruns of the check differed.
+Standing = Literal["expected", "regressed", "improved", "flaky", "new"]
 
 Level = Literal["quick", "standard", "full"]
 LEVELS: tuple[Level, ...] = get_args(Level)

@@ -12,14 +12,15 @@ from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import torchvet
 from torchvet.errors import TorchvetError
 from torchvet.results.identity import machine_id
+from torchvet.results.privacy import publishable
 from torchvet.results.reading import read_results
 from torchvet.results.records import FORMAT, EndRecord, Record, RunRecord
-from torchvet.results.text import read_text
+from torchvet.results.text import open_text
 
 
 @contextmanager
@@ -45,16 +46,32 @@ def require_writable(path: Path) -> None:
 def require_results_path(path: Path) -> None:
     """As `require_writable`, and refuse to put results in the place of a file of another kind."""
     require_writable(path)
-    if _has_content(path) and not read_text(path, "file").lstrip().startswith(('{"type":"run"', '{"type": "run"')):
+    if _has_content(path) and not opening(path).startswith(('{"type":"run"', '{"type": "run"')):
         raise TorchvetError(f"{path} exists and is not a torchvet results file; choose another name")
 
 
-def replace_file(path: Path, text: str) -> None:
+def opening(path: Path) -> str:
+    """Enough of a file to tell its kind."""
+    with open_text(path, "file") as file:
+        return file.read(1024).lstrip()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
     """Write so that an interruption leaves either the old content or the new."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     with explained(path):
-        draft.write_text(text, encoding="utf-8", newline="\n")
-        draft.replace(path)
+        try:
+            with draft.open("w", encoding="utf-8", newline="\n") as file:
+                yield file
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def replace_file(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text)
 
 
 def _has_content(path: Path) -> bool:
@@ -95,7 +112,7 @@ class ResultsWriter:
     def write(self, record: Record) -> None:
         record.run, record.machine = self._run, machine_id()
         with explained(self.path):
-            self._file.write(record.model_dump_json().encode() + b"\n")
+            self._file.write(publishable(record).model_dump_json().encode() + b"\n")
             self._file.flush()
 
     def close(self, exit_status: int | None) -> None:
@@ -107,7 +124,9 @@ class ResultsWriter:
 
 def _make_appendable(path: Path) -> None:
     """Drop a half-written last line, and undo what an editor may have done to the encoding."""
-    text = read_text(path, "results file")
-    whole = text.rpartition("\n")[0] if read_results(path).cut_off else text.removesuffix("\n")
+    cut_off = read_results(path).cut_off
+    with open_text(path, "results file") as file:
+        text = file.read().rstrip()
+    whole = text.rpartition("\n")[0] if cut_off else text
     if (whole + "\n").encode() != path.read_bytes():
         replace_file(path, whole + "\n")

@@ -11,6 +11,7 @@ from torchvet.bench.statistics import never_catches_up
 from torchvet.errors import clipped
 from torchvet.report import wording
 from torchvet.results import tiers
+from torchvet.results.privacy import with_names
 from torchvet.results.reading import DeviceResults
 from torchvet.results.records import BenchRecord
 from torchvet.results.vocabulary import MARGIN, MODES, PRECISIONS, TIERS
@@ -49,7 +50,7 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
         tiers=[name for name, tier in tiers.assess(results.checks).items() if tier.earned],
         rules=[rule_of(records) for records in ladders.values()],
         defects=_defects(results),
-        adapter_file=backend.adapter_file,
+        adapter_file=backend.adapter_file and with_names(backend.adapter_file),
         simulated=backend.simulated,
     )
 

@@ -1,0 +1,102 @@
+"""The two questions that a report opens with: can I train on it, and is it worth it?"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Literal, NamedTuple
+
+from torchvet.errors import clipped
+from torchvet.report import wording
+from torchvet.report.ladders import Ladder, ladders_of
+from torchvet.results import tiers
+from torchvet.results.columns import Column
+from torchvet.results.matrix import Matrix
+from torchvet.results.records import BenchRecord
+from torchvet.results.vocabulary import WENT_WRONG
+
+Tone = Literal["good", "bad", "doubt", "none"]
+_MOST_NAMED = 3
+_FURTHER_TIERS = {"mixed-precision": "in mixed precision", "multi-device": "on several devices"}
+
+
+class Answer(NamedTuple):
+    tone: Tone
+    headline: str
+    detail: str
+
+
+def can_train(matrix: Matrix, column: Column) -> Answer:
+    if not column.backend.available:
+        return Answer("none", matrix.state(column).capitalize(), clipped(column.backend.reason.partition("\n")[0], 160))
+    results = matrix.tiers[column]
+    tier = results["training"]
+    if not tier.earned:
+        blockers = wording.tally(Counter(tier.blockers.values()))
+        detail = f"Of the {len(tiers.members(tier.name))} checks that training needs: {blockers}."
+        detail += " Inference is earned." if results["inference"].earned else ""
+        return (
+            Answer("bad", "No", detail) if tier.status == "not earned" else Answer("doubt", "Not established", detail)
+        )
+    if rung := contradicting_rung(column):
+        where = f"{wording.ladder(rung)}, size {rung.size}"
+        return Answer(
+            "doubt", "In doubt", f"Its checks pass, but the benchmark gave {rung.failure or 'wrong'}: {where}."
+        )
+    further = " and ".join(words for name, words in _FURTHER_TIERS.items() if results[name].earned)
+    sentences = [f"Also {further}." if further else "In float32, on one device.", _other_trouble(matrix, column)]
+    return Answer("good", "Yes", " ".join(filter(None, sentences)))
+
+
+def contradicting_rung(column: Column) -> BenchRecord | None:
+    """A benchmark of an ordinary model that was wrong, crashed or hung. As with the tiers, recurrent ones are apart."""
+    for rung in column.benches.values():
+        is_ordinary = rung.precision == "float32" and not (rung.work and rung.work.family == "recurrent")
+        if is_ordinary and (rung.verdict == "wrong" or rung.failure in ("crash", "timeout")):
+            return rung
+    return None
+
+
+def is_worth_it(matrix: Matrix, column: Column) -> Answer:
+    ladders = [ladder for ladder in ladders_of(column) if ladder.rungs[0].mode == "training"]
+    if not column.backend.available:
+        return Answer("none", "Unknown", "Nothing ran.")
+    if column.backend.adapter == "cpu":
+        return Answer("none", "The reference", "Other devices are timed against their machine's CPU.")
+    if not ladders:
+        return Answer("none", "Not measured", "These results hold no benchmark of training.")
+    if winners := [ladder for ladder in ladders if ladder.winning]:
+        return _about_wins(winners, len(ladders), can_train(matrix, column).tone == "good")
+    timed = [rung for ladder in ladders for rung in ladder.rungs if rung.speedup]
+    if not timed:
+        return Answer("bad", "No", "No training step could be timed: each failed or was wrong.")
+    speedups = [speedup for ladder in ladders for speedup in ladder.speedups]
+    span = " to ".join(dict.fromkeys(map(wording.factor, (min(speedups), max(speedups)))))
+    if all(rung.verdict == "slower" for rung in timed):
+        return Answer("bad", "No", f"Slower at every size timed: {span} the CPU's speed.")
+    return Answer("doubt", "No clear win", f"At no size timed was it clearly faster: {span} the CPU's speed.")
+
+
+def _about_wins(winners: list[Ladder], tried: int, is_sound: bool) -> Answer:
+    def name(rung: BenchRecord) -> str:
+        return rung.workload if rung.precision == "float32" else f"{rung.workload} in {rung.precision}"
+
+    best = wording.factor(max(rung.speedup or 0 for ladder in winners for rung in ladder.winning))
+    starts = _some([f"{name(ladder.winning[0])} from size {ladder.winning[0].size}" for ladder in winners])
+    detail = f"Up to {best} the CPU's speed; faster on {len(winners)} of {tried} workloads: {starts}."
+    if not is_sound:
+        return Answer("doubt", "Faster, but not shown to be right", detail)
+    return Answer("good", "Yes" if len(winners) == tried else "For some models", detail)
+
+
+def _other_trouble(matrix: Matrix, column: Column) -> str:
+    """A tier asks for ordinary models only, so a leak or a wrong operator must still be said."""
+    wrong = {area: sum(counts[one] for one in WENT_WRONG) for area, counts in matrix.counts[column].items()}
+    areas = [area for area in matrix.areas if wrong.get(area)]
+    areas.sort(key=lambda area: area not in ("leaks", "freezes", "training"))
+    total = sum(wrong.values())
+    return f"But {total:,} other check{'s' * (total > 1)} went wrong, in {_some(areas)}." if total else ""
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,131 @@
+"""What the page's scripts read. Checks lie in packed blocks, by column, which are unpacked only when asked for."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from collections.abc import Iterator
+from pathlib import PurePath
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic_core import to_json
+
+from torchvet.report import wording
+from torchvet.report.ladders import Ladder, ladders_of
+from torchvet.report.page import legend
+from torchvet.results import tiers
+from torchvet.results.columns import Column
+from torchvet.results.matrix import Matrix
+from torchvet.results.records import BackendRecord, BenchRecord, RunRecord
+from torchvet.results.text import with_prefix
+from torchvet.results.vocabulary import TIERS, WENT_WRONG
+
+# A list needs only the first block.
+_LISTED = ("id", "area", "outcome", "baseline", "message", "promise")
+_DETAILS = ("run", "device", "duration", "seed", "attempt", "reproduced", "machines_differ", "reproducer")
+_RERUN_OPTIONS = ("timeout", "startup_timeout", "max_memory", "seed")
+# Below this size a block is packed well, and above it quickly.
+_SMALL_BLOCK = 2**19
+
+
+def summary(matrix: Matrix) -> dict[str, Any]:
+    return {
+        "outcomes": [{"name": name, "sign": sign, "meaning": why} for name, (sign, why) in legend.OUTCOMES.items()],
+        "supports": [{"name": name, "sign": sign, "meaning": why} for name, (sign, why) in legend.SUPPORT.items()],
+        "wentWrong": sorted(WENT_WRONG),
+        "areas": matrix.areas,
+        "tiers": [{"name": tier, "members": tiers.members(tier)} for tier in TIERS],
+        "columns": [_column(matrix, column) for column in matrix.columns],
+    }
+
+
+def blocks(matrix: Matrix) -> Iterator[tuple[str, str]]:
+    """Each block's id, and its JSON as zlib in base64."""
+    for place, column in enumerate(matrix.columns):
+        checks = matrix.checks_of(column)
+        yield f"checks-{place}", _packed({name: _field(checks[name]) for name in _LISTED})
+        measured = b"[%b]" % b",".join(checks["measured"].tolist())
+        yield f"details-{place}", _packed({"measured": measured, **{name: _field(checks[name]) for name in _DETAILS}})
+        if column in matrix.support_counts:
+            entries = matrix.operators[matrix.operators["column"] == column.name]
+            yield (
+                f"operators-{place}",
+                _packed({name: _field(entries[name]) for name in ("operator", "dtype", "support")}),
+            )
+
+
+def _column(matrix: Matrix, column: Column) -> dict[str, Any]:
+    return {
+        "name": column.name,
+        "title": column.title,
+        "state": matrix.state(column),
+        "reason": column.backend.reason,
+        "isWindows": column.os.startswith("Windows"),
+        "counts": [[area, counts] for area, counts in matrix.counts[column].items()],
+        "supports": matrix.support_counts.get(column),
+        "ladders": [_ladder(ladder) for ladder in ladders_of(column)],
+        "sources": [
+            {
+                "run": run.run,
+                "device": device.backend.device,
+                "started": run.started,
+                "rerun": _rerun(device.backend, run),
+            }
+            for device in column.devices
+            for run in device.runs
+        ],
+    }
+
+
+def _rerun(backend: BackendRecord, run: RunRecord) -> list[str]:
+    """The command that reruns a check, but for the check's id."""
+    _, colon, index = backend.backend.partition(":")
+    # The file lay on another machine, so only its name is of use.
+    source = PurePath(backend.adapter_file.replace("\\", "/")).name if backend.adapter_file else backend.adapter
+    command = ["torchvet", "check", "--backend", f"{source}{colon}{index}"]
+    for name in _RERUN_OPTIONS:
+        if value := run.options.get(name):
+            command += [f"--{name.replace('_', '-')}", str(value).removesuffix(".0")]
+    return command
+
+
+def _ladder(ladder: Ladder) -> dict[str, Any]:
+    last = ladder.rungs[-1]
+    return {
+        "name": ladder.name,
+        "summary": ladder.summary,
+        "crossover": ladder.winning[0].size if ladder.winning else None,
+        "stopped": last.stopped and wording.STOPS[last.stopped],
+        "fallbacks": sorted({name for rung in ladder.rungs for name in rung.fallbacks or ()}),
+        "rungs": [_rung(rung) for rung in ladder.rungs],
+    }
+
+
+def _rung(rung: BenchRecord) -> dict[str, Any]:
+    return {
+        **rung.model_dump(include={"size", "verdict", "message", "speedup"}),
+        "low": rung.speedup_low or rung.speedup,
+        "high": rung.speedup_high or rung.speedup,
+        "words": wording.speed(rung),
+        "cpuStep": with_prefix(geometric_mean(rung.cpu_times), "s") if rung.cpu_times else "",
+        "deviceStep": with_prefix(geometric_mean(rung.device_times), "s") if rung.device_times else "",
+        "rate": with_prefix(rung.rate, f"{rung.unit}/s") if rung.rate else "",
+        "coldStart": with_prefix(rung.cold_start, "s") if rung.cold_start else "",
+        "payback": f"{rung.payback_steps:,} steps" if rung.payback_steps else "",
+    }
+
+
+def _field(values: pd.Series[Any]) -> bytes:
+    """Texts repeat, so they come as `values` and the `codes` that point to them."""
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        return to_json(values.tolist())
+    used, codes = np.unique(values.cat.codes.to_numpy(), return_inverse=True)
+    return to_json({"values": values.cat.categories[used].tolist(), "codes": codes.tolist()})
+
+
+def _packed(fields: dict[str, bytes]) -> str:
+    text = b"{%b}" % b",".join(b'"%b":%b' % (name.encode(), field) for name, field in fields.items())
+    return base64.b64encode(zlib.compress(text, 9 if len(text) < _SMALL_BLOCK else 1)).decode()
