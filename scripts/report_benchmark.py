@@ -41,6 +41,11 @@ VISITS = {
     "one check": ("#check?column=acme3&id=operators::test_forward[operator_5-float32]", ".check"),
     "the operator map": ("#operators?column=acme3", ".map"),
 }
+# Playwright's own waits poll at ever longer intervals.
+UNTIL_PAINTED = """async (selector) => {
+  while (!document.querySelector(selector)) await new Promise((resume) => setTimeout(resume, 10));
+  await new Promise((resume) => requestAnimationFrame(() => setTimeout(resume)));
+}"""
 
 
 class Cost(NamedTuple):
@@ -71,8 +76,9 @@ def measure(folder: Path, checks: int, failing: float, rounds: int) -> tuple[Cos
     report = Cost(median(made.seconds for _, made in pairs), max(made.memory for _, made in pairs))
     ratios = [made.seconds / parsed.seconds for parsed, made in pairs]
     size = sum(path.stat().st_size for path in results.iterdir())
+    parsing = median(parsed.seconds for parsed, _ in pairs)
     click.echo(
-        f"{BACKENDS} x {checks:,} checks, {size / 1e6:.0f} MB: parsing {median(one.seconds for one, _ in pairs):.2f} s, "
+        f"{BACKENDS} x {checks:,} checks, {size / 1e6:.0f} MB: parsing {parsing:.2f} s, "
         f"report {report.seconds:.2f} s, {median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f}); "
         f"{report.memory / 1e6:.0f} MB; page {(folder / 'index.html').stat().st_size / 1e6:.1f} MB"
     )
@@ -88,9 +94,8 @@ def slowest_visit(page_file: Path, rounds: int) -> float:
             for _ in range(rounds):
                 page = browser.new_page()
                 began = time.perf_counter()
-                page.goto(page_file.as_uri() + address)
-                page.wait_for_selector(ready)
-                page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")  # painted
+                page.goto(page_file.as_uri() + address, wait_until="commit")
+                page.evaluate(UNTIL_PAINTED, ready)
                 times.append(time.perf_counter() - began)
                 page.close()
             medians.append(median(times))

@@ -32,7 +32,8 @@ def can_train(matrix: Matrix, column: Column) -> Answer:
     tier = results["training"]
     if not tier.earned:
         blockers = wording.tally(Counter(tier.blockers.values()))
-        detail = f"Of the {len(tiers.members(tier.name))} checks that training needs: {blockers}."
+        needed = len(tiers.members(tier.name))
+        detail = f"It passed {needed - len(tier.blockers)} of the {needed} checks that training needs: {blockers}."
         detail += " Inference is earned." if results["inference"].earned else ""
         return (
             Answer("bad", "No", detail) if tier.status == "not earned" else Answer("doubt", "Not established", detail)
@@ -82,7 +83,8 @@ def _about_wins(winners: list[Ladder], tried: int, is_sound: bool) -> Answer:
 
     best = wording.factor(max(rung.speedup or 0 for ladder in winners for rung in ladder.winning))
     starts = _some([f"{name(ladder.winning[0])} from size {ladder.winning[0].size}" for ladder in winners])
-    detail = f"Up to {best} the CPU's speed; faster on {len(winners)} of {tried} workloads: {starts}."
+    share = f" on {len(winners)} of {tried} workloads" if tried > 1 else ""
+    detail = f"Faster{share}: {starts}. Up to {best} the CPU's speed."
     if not is_sound:
         return Answer("doubt", "Faster, but not shown to be right", detail)
     return Answer("good", "Yes" if len(winners) == tried else "For some models", detail)

@@ -63,6 +63,9 @@ def _operators(matrix: Matrix) -> Iterator[str]:
         kinds = operators.SUPPORT[::-1]
         rows = [[text(column.title), *(str(counts[column][kind]) for kind in kinds)] for column in counts]
         yield from table(["Operators on", *(operators.MEANINGS[kind] for kind in kinds)], rows)
+        for column in counts:
+            if left_out := matrix.counts[column][operators.AREA]["notrun"]:
+                yield f"\n**Note:** on {text(column.title)}, {left_out:,} of their checks did not run."
 
 
 def _speed(timed: Sequence[Column]) -> Iterator[str]:

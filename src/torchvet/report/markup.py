@@ -15,7 +15,8 @@ _SHORTENED = "\n**This is as much as a job summary holds. The rest is left out.*
 
 def document(lines: Iterable[str]) -> str:
     """As many of the lines as fit, so the most important must come first."""
-    kept, room = [], MOST_BYTES - len(_SHORTENED)
+    kept: list[str] = []
+    room = MOST_BYTES - len(_SHORTENED)
     for line in lines:
         room -= len(line.encode()) + 1
         if room < 0:

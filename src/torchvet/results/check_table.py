@@ -37,8 +37,8 @@ class _Texts(dict[str | None, int]):
     def add(self, texts: Sequence[str | None]) -> None:
         self.codes.extend(map(self.__getitem__, texts))
 
-    def column(self) -> pd.Categorical:
-        return pd.Categorical.from_codes(np.asarray(self.codes), pd.Index(list(self._safe), dtype=object))
+    def column(self) -> pd.Categorical[str]:
+        return _categorical(np.asarray(self.codes), list(self._safe))
 
 
 class CheckTable:
@@ -80,13 +80,13 @@ class CheckTable:
         # On one device, as in `DeviceResults.add`; then, of like devices, the worst.
         of_devices = _best(ranks, ["device", "id"], ["ran", "run", "severity"])
         standing = _best(of_devices, ["column", "id"], ["severity", "run"]).sort_values("column", kind="stable")
-        frame.insert(0, "column", pd.Categorical.from_codes(ranks["column"].to_numpy(), pd.Index(names, dtype=object)))
+        frame["column"] = _categorical(ranks["column"].to_numpy(), list(names))
         frame["machines_differ"] = False
         if len(standing) < len(of_devices):
             judged = of_devices[of_devices["severity"] > SEVERITY.index("skip")]
             differ = judged.groupby(["column", "id"])["severity"].transform("nunique") > 1
             frame.loc[differ.index, "machines_differ"] = differ
-        return frame.take(standing.index).reset_index(drop=True)
+        return frame.take(standing.index.to_numpy()).reset_index(drop=True)
 
     def _take_waiting(self) -> None:
         checks, self._waiting = self._waiting, []
@@ -98,6 +98,10 @@ class CheckTable:
         self._texts["support"].add([operators.support(one) if one.area == operators.AREA else "" for one in checks])
         self._reproduced += reproduced
         self._measured += [to_json(figures, inf_nan_mode="null") if figures else b"{}" for figures in measured]
+
+
+def _categorical(codes: np.ndarray[Any, Any], texts: list[str]) -> pd.Categorical[str]:
+    return pd.Categorical.from_codes(codes, pd.Index(texts, dtype=object))
 
 
 def _looked_up(texts: pd.Series[Any], numbers: Mapping[Any, int]) -> np.ndarray[Any, Any]:

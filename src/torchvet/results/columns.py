@@ -111,7 +111,8 @@ def _likeness(device: DeviceResults) -> tuple[str, bool, bool, str, str, str]:
 
 def _place(device: DeviceResults) -> tuple[object, ...]:
     backend = device.backend
-    return backend.adapter != "cpu", backend.simulated, *_likeness(device), backend.device_index or 0, backend.device
+    rank = (not backend.available, backend.simulated, backend.adapter != "cpu")
+    return *rank, *_likeness(device), backend.device_index or 0, backend.device
 
 
 def _system(device: DeviceResults) -> str:

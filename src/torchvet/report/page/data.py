@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 from pydantic_core import to_json
 
 from torchvet.report import wording
@@ -23,12 +24,13 @@ from torchvet.results.records import BackendRecord, BenchRecord, RunRecord
 from torchvet.results.text import with_prefix
 from torchvet.results.vocabulary import TIERS, WENT_WRONG
 
-# A list needs only the first block.
+_MAPPED = ("operator", "dtype", "support")
 _LISTED = ("id", "area", "outcome", "baseline", "message", "promise")
 _DETAILS = ("run", "device", "duration", "seed", "attempt", "reproduced", "machines_differ", "reproducer")
 _RERUN_OPTIONS = ("timeout", "startup_timeout", "max_memory", "seed")
-# Below this size a block is packed well, and above it quickly.
-_SMALL_BLOCK = 2**19
+_DETAILS_A_BLOCK = 2000
+# Fewer than these are packed well, and more are packed quickly.
+_FEW_CHECKS = 30_000
 
 
 def summary(matrix: Matrix) -> dict[str, Any]:
@@ -36,6 +38,7 @@ def summary(matrix: Matrix) -> dict[str, Any]:
         "outcomes": [{"name": name, "sign": sign, "meaning": why} for name, (sign, why) in legend.OUTCOMES.items()],
         "supports": [{"name": name, "sign": sign, "meaning": why} for name, (sign, why) in legend.SUPPORT.items()],
         "wentWrong": sorted(WENT_WRONG),
+        "detailsABlock": _DETAILS_A_BLOCK,
         "areas": matrix.areas,
         "tiers": [{"name": tier, "members": tiers.members(tier)} for tier in TIERS],
         "columns": [_column(matrix, column) for column in matrix.columns],
@@ -43,18 +46,21 @@ def summary(matrix: Matrix) -> dict[str, Any]:
 
 
 def blocks(matrix: Matrix) -> Iterator[tuple[str, str]]:
-    """Each block's id, and its JSON as zlib in base64."""
+    """Each block's id, and its JSON as zlib in base64. Lists come first, and work while the rest still loads."""
+    level = 9 if len(matrix.checks) < _FEW_CHECKS else 1
     for place, column in enumerate(matrix.columns):
         checks = matrix.checks_of(column)
-        yield f"checks-{place}", _packed({name: _field(checks[name]) for name in _LISTED})
-        measured = b"[%b]" % b",".join(checks["measured"].tolist())
-        yield f"details-{place}", _packed({"measured": measured, **{name: _field(checks[name]) for name in _DETAILS}})
+        yield f"checks-{place}", _packed({name: _field(checks[name].array) for name in _LISTED}, level)
         if column in matrix.support_counts:
             entries = matrix.operators[matrix.operators["column"] == column.name]
-            yield (
-                f"operators-{place}",
-                _packed({name: _field(entries[name]) for name in ("operator", "dtype", "support")}),
-            )
+            yield f"operators-{place}", _packed({name: _field(entries[name].array) for name in _MAPPED}, level)
+    for place, column in enumerate(matrix.columns):
+        checks = matrix.checks_of(column)
+        details, measured = {name: checks[name].array for name in _DETAILS}, checks["measured"].tolist()
+        for part, first in enumerate(range(0, len(checks), _DETAILS_A_BLOCK)):
+            rows = slice(first, first + _DETAILS_A_BLOCK)
+            fields = {name: _field(values[rows]) for name, values in details.items()}
+            yield f"details-{part}-{place}", _packed({**fields, "measured": b"[%b]" % b",".join(measured[rows])}, level)
 
 
 def _column(matrix: Matrix, column: Column) -> dict[str, Any]:
@@ -118,14 +124,14 @@ def _rung(rung: BenchRecord) -> dict[str, Any]:
     }
 
 
-def _field(values: pd.Series[Any]) -> bytes:
+def _field(values: ExtensionArray) -> bytes:
     """Texts repeat, so they come as `values` and the `codes` that point to them."""
-    if not isinstance(values.dtype, pd.CategoricalDtype):
-        return to_json(values.tolist())
-    used, codes = np.unique(values.cat.codes.to_numpy(), return_inverse=True)
-    return to_json({"values": values.cat.categories[used].tolist(), "codes": codes.tolist()})
+    if not isinstance(values, pd.Categorical):
+        return to_json(values.to_numpy().tolist())
+    used, codes = np.unique(values.codes, return_inverse=True)
+    return to_json({"values": values.categories[used].tolist(), "codes": codes.tolist()})
 
 
-def _packed(fields: dict[str, bytes]) -> str:
+def _packed(fields: dict[str, bytes], level: int) -> str:
     text = b"{%b}" % b",".join(b'"%b":%b' % (name.encode(), field) for name, field in fields.items())
-    return base64.b64encode(zlib.compress(text, 9 if len(text) < _SMALL_BLOCK else 1)).decode()
+    return base64.b64encode(zlib.compress(text, level)).decode()

@@ -52,7 +52,7 @@ def write_page(matrix: Matrix, file: TextIO) -> None:
         matrix=matrix, answers=answers, wording=wording, legend=legend, TIERS=TIERS, tone=_tone, selection=_selection
     )
     environment.filters.update(number="{:,}".format, moment=lambda started: started[:16].replace("T", " "))
-    script = _joined("scripts", _SCRIPTS, "js")
+    script = '"use strict";\n' + _joined("scripts", _SCRIPTS, "js")
     parts = environment.get_template("page.html").generate(
         version=torchvet.__version__,
         tiers_version=tiers.version(),

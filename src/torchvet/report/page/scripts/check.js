@@ -62,7 +62,7 @@ function measurements(measured) {
   return [
     curves.length > 0 && [
       html("h3", null, "Gauges"),
-      html("div", { class: "charts" }, curves.map((curve) => curveCard(curve, String(curve.name), measured))),
+      html("div", { class: "charts" }, curves.map((curve) => curveCard(curve, measured))),
     ],
     figures.length > 0 && [html("h3", null, "Measured"), factList(figures)],
   ];
@@ -94,12 +94,12 @@ async function checkView({ column: name, id = "" }) {
   if (row < 0) {
     return [title, name && notice(`These results have no record of this check on ${name}.`), await peers(id)];
   }
-  const check = { ...rowAt(checks, row), ...rowAt(await block("details", column), row) };
+  const check = { ...rowAt(checks, row), ...(await detailsOf(column, row)) };
   const source = column.sources.find(({ run, device }) => run === check.run && device === check.device);
   const needing = summary.tiers.filter(({ members }) => members.includes(id)).map((tier) => tier.name);
   const elsewhere = html("div");
   // The other columns may be large, and this check need not wait for them.
-  peers(id, column).then((list) => elsewhere.append(list));
+  requestAnimationFrame(() => setTimeout(async () => elsewhere.append(await peers(id, column))));
   const trail = [
     html("a", { href: address("checks", { column: name }) }, column.title),
     " › ",

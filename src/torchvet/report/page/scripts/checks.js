@@ -93,7 +93,7 @@ async function drawChecks(state) {
   const turn = (to, text) => to >= 1 && to <= pages && html("a", { href: address("checks", { ...state, page: to }) }, text);
   const pager = [turn(page - 1, "‹ Previous"), html("span", null, `Page ${number(page)} of ${number(pages)}`), turn(page + 1, "Next ›")];
   return {
-    count: total ? `${number(total)} result${total > 1 ? "s" : ""}, the worst first.` : "No result matches.",
+    count: total ? `${counted(total, "result")}, the worst first.` : "No result matches.",
     content: [
       chosen.map((column, place) => (state.column || column.counts.size > 0) && gapNotice(column, tables[place], state, members)),
       total > 0 && html("div", { class: "panel" }, table("checks", ["Outcome", "Check", "Backend", "What happened, or was promised"], shown)),

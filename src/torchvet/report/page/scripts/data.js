@@ -8,15 +8,25 @@ const unpacked = new Map();
 // A promise of a table: for each field `values`, and `codes` that point into them where values repeat.
 function block(kind, column) {
   const id = `${kind}-${column.place}`;
-  if (!unpacked.has(id)) unpacked.set(id, unpack(document.getElementById(id).textContent));
+  if (!unpacked.has(id)) unpacked.set(id, textOnceLoaded(id).then(unpack));
   return unpacked.get(id);
 }
 
+async function textOnceLoaded(id) {
+  while (document.readyState === "loading" && !document.getElementById(id)?.nextSibling) {
+    await new Promise((resume) => setTimeout(resume, 15));
+  }
+  return document.getElementById(id).textContent;
+}
+
 function unpack(base64) {
-  const binary = atob(base64);
-  const bytes = new Uint8Array(binary.length);
-  for (let place = 0; place < bytes.length; place++) bytes[place] = binary.charCodeAt(place);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+  const bytes = Uint8Array.fromBase64?.(base64) ?? Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
+// What a list does not show of a check.
+async function detailsOf(column, row) {
+  return rowAt(await block(`details-${Math.floor(row / summary.detailsABlock)}`, column), row % summary.detailsABlock);
 }
 
 function valueAt(field, row) {

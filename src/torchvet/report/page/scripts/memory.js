@@ -18,12 +18,14 @@ function growth(amount, [size, name]) {
   return amount ? `${amount > 0 ? "+" : ""}${Number((amount / size).toPrecision(3))} ${name}`.trim() : "0";
 }
 
-function curveCard(curve, title, measured) {
+function curveCard(curve, measured, link) {
   const [[firstStep, first], [lastStep, last]] = [curve.points[0], curve.points.at(-1)];
   const changes = curve.points.map(([, value]) => value - first);
   // On a scale of its own, the jitter of a level gauge would look like a leak.
   const least = curve.unit !== "bytes" ? 4 : curve.leaks ? 2 ** 10 : 2 ** 20;
-  const [low, high] = [Math.min(...changes), Math.max(...changes, least)];
+  const high = Math.max(...changes, least);
+  // A dip of a pixel or two needs no stretch of axis below zero.
+  const low = Math.min(0, ...changes.filter((change) => change < -high / 50));
   const unit = unitFor(high - low, curve);
   const [steps, amounts] = [roundTicks(0, lastStep), roundTicks(low, high, unit[0])];
   const x = { at: scale(0, steps.at(-1), PLOT.left, PLOT.right), ticks: steps, format: number };
@@ -32,14 +34,16 @@ function curveCard(curve, title, measured) {
   const words = (amount) => growth(amount, unitFor(amount, curve));
   const rate = measured[`${curve.name}, ${curve.unit} per step`];
   const change = last === first ? "no change" : words(last - first);
-  const account = `${curve.name}: ${change} from step ${number(firstStep)} to ${number(lastStep)}`;
+  const account = `${change} from step ${number(firstStep)} to ${number(lastStep)}`;
   const verdict = curve.leaks
     ? mark("bad", outcomes.get("fail").sign, Number.isFinite(rate) ? `leaks ${words(rate)} a step` : "leaks")
     : mark("none", "=", "no leak found");
   const points = curve.points.map(([step], place) => `${x.at(step)},${y.at(changes[place])}`).join(" ");
   const line = svg("polyline", { class: curve.leaks ? "curve bad" : "curve", points });
   const readings = table("", ["Step", String(curve.unit)], curve.points.map((point) => point.map(number)));
-  return chartCard(title, [verdict, html("br"), account], chart(account, "step", x, y, line), figuresOf(curve.name, readings));
+  const caption = [link && [link, html("br")], verdict, html("br"), account];
+  const drawing = chart(`${curve.name}: ${account}`, "step", x, y, line);
+  return chartCard(String(curve.name), caption, drawing, figuresOf(curve.name, readings));
 }
 
 async function memoryView(state) {
@@ -49,7 +53,7 @@ async function memoryView(state) {
   state.column ||= (checked.find((column) => column.counts.get("leaks").fail) ?? checked[0]).name;
   const fields = [
     { name: "column", label: "Backend", choices: columnChoices(checked) },
-    { name: "show", label: "Gauges", choices: [["", "Those that leak, or else the first"], ["leaks", "Only those that leak"]] },
+    { name: "show", label: "Gauges", choices: [["", "Of every check"], ["leaks", "Only those that leak"]] },
   ];
   const lead = "Growth since the first reading. A cache levels off; a leak does not. Open a check for all its gauges.";
   return [title, html("p", { class: "lead" }, lead), await filtered(state, fields, drawCurves)];
@@ -58,24 +62,25 @@ async function memoryView(state) {
 async function drawCurves(state) {
   const column = columnNamed(state.column);
   if (!column) return { count: "No such backend." };
-  const [checks, details] = await Promise.all([block("checks", column), block("details", column)]);
+  const checks = await block("checks", column);
   const found = [];
   const without = [];
-  details.measured.forEach((measured, row) => {
-    if (valueAt(checks.area, row) !== "leaks") return;
+  for (const row of checks.area.codes.keys()) {
+    if (valueAt(checks.area, row) !== "leaks") continue;
+    const { measured } = await detailsOf(column, row);
     const all = curvesOf(measured);
     const leaking = all.filter((curve) => curve.leaks);
     if (!all.length) without.push(valueAt(checks.outcome, row));
     const chosen = leaking.length || state.show ? leaking : all.slice(0, 1);
     found.push(...chosen.map((curve) => ({ curve, measured, id: valueAt(checks.id, row) })));
-  });
+  }
   found.sort((one, other) => Boolean(other.curve.leaks) - Boolean(one.curve.leaks));
-  const cards = found.slice(0, CURVES_A_PAGE).map(({ curve, measured, id }) => curveCard(curve, checkLink(column, id), measured));
+  const cards = found.slice(0, CURVES_A_PAGE).map(({ curve, measured, id }) => curveCard(curve, measured, checkLink(column, id)));
   const tally = [...new Set(without)].map((outcome) => `${without.filter((one) => one === outcome).length} ${outcome}`);
   const list = html("a", { href: address("checks", { column: column.name, area: "leaks" }) }, "See all leak checks");
   const leaks = found.filter(({ curve }) => curve.leaks).length;
   return {
-    count: `${number(cards.length)} of ${number(found.length)} curves; ${number(leaks)} leaking.`,
+    count: `${counted(found.length, "curve")}, ${number(leaks)} leaking${found.length > cards.length ? `; the first ${cards.length} are shown` : ""}.`,
     content: [
       without.length > 0 && notice(`Checks that recorded no curve: ${tally.join(", ")}. `, list),
       html("div", { class: "charts" }, cards),

@@ -2,7 +2,7 @@
 
 const DTYPE_FAMILIES = ["float", "bfloat", "int", "uint", "bool", "complex"];
 const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
-const OPERATORS_A_PAGE = 1000;
+const ROWS_AT_ONCE = 60;
 const supports = new Map(summary.supports.map((support) => [support.name, support]));
 
 function byFamilyAndWidth(one, other) {
@@ -48,21 +48,30 @@ async function drawMap(state) {
   const found = [...all].filter(
     ([operator, own]) => operator.toLowerCase().includes(wanted) && (!state.support || [...own.values()].includes(state.support)),
   );
-  const shown = found.slice(0, OPERATORS_A_PAGE);
   const head = html("tr", null, ["Operator", ...dtypes].map((text) => html("th", { scope: "col" }, text)));
-  const rows = shown.map(([operator, own]) =>
+  const row = ([operator, own]) =>
     html(
       "tr",
       null,
       html("th", { scope: "row" }, html("code", null, operator)),
       dtypes.map((dtype) => mapCell(column, operator, dtype, own.get(dtype))),
-    ),
-  );
-  const map = html("table", { class: "map", keydown: moveWithArrows }, html("thead", null, head), html("tbody", null, rows));
+    );
+  const body = html("tbody");
+  // The first rows show at once. The others follow between frames, for as long as this map is the one shown.
+  function addRows() {
+    body.append(...found.slice(body.rows.length, body.rows.length + ROWS_AT_ONCE).map(row));
+    if (body.rows.length < found.length) requestAnimationFrame(() => setTimeout(() => body.isConnected && addRows()));
+  }
+  addRows();
+  const map = html("table", { class: "map", style: `--dtypes: ${dtypes.length}`, keydown: moveWithArrows }, html("thead", null, head), body);
+  const notRun = column.counts.get("operators").notrun;
   map.querySelector("a")?.setAttribute("tabindex", 0);
   return {
-    count: `${number(shown.length)} of ${number(all.size)} operators. An empty cell has no result. Arrow keys move in the map.`,
-    content: shown.length > 0 && html("div", { class: "panel map-frame" }, map),
+    count: `${number(found.length)} of ${number(all.size)} operators. An empty cell has no result. Arrow keys move in the map.`,
+    content: [
+      notRun > 0 && notice(`${counted(notRun, "check")} of operators did not run, so a cell may be worse than it shows.`),
+      found.length > 0 && html("div", { class: "panel map-frame" }, map),
+    ],
   };
 }
 

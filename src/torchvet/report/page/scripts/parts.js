@@ -2,6 +2,10 @@
 
 const number = new Intl.NumberFormat("en").format;
 
+function counted(count, noun) {
+  return `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
 function heading(...content) {
   return html("h2", { tabindex: -1 }, content);
 }

@@ -108,7 +108,7 @@ async function speedView(state) {
       .map((column) => [column, column.ladders.filter((ladder) => !workload || ladder.name === workload)])
       .filter(([, ladders]) => ladders.length);
     return {
-      count: `Ladders of sizes: ${groups.flatMap(([, ladders]) => ladders).length}.`,
+      count: `${counted(groups.flatMap(([, ladders]) => ladders).length, "workload")}.`,
       content: groups.map(([column, ladders]) => [
         html("h3", null, column.title),
         html("div", { class: "charts" }, ladders.map(ladderCard)),
