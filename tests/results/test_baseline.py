@@ -5,6 +5,7 @@ from samples import backend, check
 
 from torchvet.errors import TorchvetError
 from torchvet.results.baseline import Baseline, Expectation, differs, standing
+from torchvet.results.conditions import Conditions, Setting
 
 FORMAT_1 = """{
   "format": 1,
@@ -47,6 +48,20 @@ def test_standing(allowed, outcome, status, fails):
     assert differs(status, outcome) == fails
 
 
+@pytest.mark.parametrize(
+    ("allowed", "attempts", "status"),
+    [
+        (["pass"], ["fail", "pass"], "flaky"),
+        (None, ["fail", "crash"], "flaky"),
+        (["pass"], ["fail", "fail"], "regressed"),
+        (["pass", "fail"], ["fail", "pass"], "expected"),
+    ],
+)
+def test_attempts_that_differ_are_flaky_unless_the_baseline_allows_them_all(allowed, attempts, status):
+    assert standing(allowed and Expectation(outcomes=allowed), "fail", attempts) == status
+    assert differs(status, "fail") == (status != "expected")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_format_1_is_read_and_written_back_unchanged(path, encoding):
     path.write_text(FORMAT_1, encoding=encoding, newline="\r\n")
@@ -74,7 +89,7 @@ def test_an_update_keeps_what_still_holds(path):
     assert written["acme"] == {
         "a::flaky": {"outcomes": ["pass", "timeout"], "reason": "hängt manchmal"},
         "a::known": {"outcomes": ["fail"], "reason": "written by hand"},
-        "a::new": {"outcomes": ["crash"], "reason": "boom"},
+        "a::new": {"outcomes": ["crash"], "seen": "boom"},
     }
     assert "acme:1" in written
 
@@ -89,9 +104,73 @@ def test_an_update_keeps_what_still_holds(path):
         ('["fail"]', '["error"]', "a::known.outcomes"),
         ('"reason": "written', '"raeson": "written', "raeson"),
         ("a::flaky", "a::known", "'a::known' stands twice"),
+        ('["pass"]}', '["pass"], "when": [{"outcomes": ["fail"]}]}', "a::sound.when.0.*needs one of torch, os"),
+        ('["pass"]}', '["pass"], "when": [{"outcomes": ["fail"], "os": "Windos"}]}', "'Windos' is not linux"),
+        ('["pass"]}', '["pass"], "when": [{"outcomes": ["fail"], "torch": "2.4"}]}', "needs a comparison"),
+        ('["pass"]}', '["pass"], "when": [{"outcomes": ["fail"], "driver": ">=new"}]}', "not a range of versions"),
+        ('["pass"]}', '["pass"], "when": [{"outcomes": ["fail"], "pytorch": "<2"}]}', "pytorch"),
     ],
 )
 def test_a_bad_baseline_is_explained(path, old, new, message):
     path.write_text(FORMAT_1.replace(old, new), encoding="utf-8")
     with pytest.raises(TorchvetError, match=f"baseline.json.*{message}"):
         Baseline.read(path)
+
+
+@pytest.mark.parametrize(
+    ("conditions", "holds"),
+    [
+        ({"torch": "==2.6.*"}, True),
+        ({"torch": ">=2.6"}, True),  # a nightly counts as its release
+        ({"torch": ">=2.4,<2.6"}, False),
+        ({"os": "Darwin"}, True),
+        ({"os": "windows"}, False),
+        ({"driver": ">=25,<25.1"}, True),
+        ({"driver": "<3"}, False),  # 1.4 is the API's version
+        ({"driver": "vulkan 1.4*"}, True),
+        ({"device": "*RX 7?00*"}, True),
+        ({"torch": ">=2.6", "os": "linux"}, False),
+    ],
+)
+def test_conditions(conditions, holds):
+    setting = Setting("2.6.0a0+git1", "macos", "Vulkan 1.4, driver 25.0.7", "AMD Radeon RX 7900")
+    assert Conditions(**conditions).hold(setting) == holds
+    assert not Conditions(**conditions).hold(Setting("", "", "", ""))
+
+
+@pytest.mark.parametrize("outcome", ["crash", "pass"])
+def test_a_reason_outlives_its_outcome_and_is_named_for_review(path, outcome):
+    baseline = Baseline.read(path)
+    assert baseline.update(backend(), [check("a::known", outcome, "new words")], None) == ["a::known"]
+    assert baseline.expectations(backend())["a::known"].model_dump(exclude_defaults=True) == {
+        "outcomes": [outcome],
+        "reason": "written by hand",
+    }
+
+
+def test_an_update_for_one_torch_leaves_the_others_alone(path):
+    old, new = (backend(versions={"torch": version}) for version in ("2.4.1+cpu", "2.13.0"))
+    for outcome, only_for in (("fail", ["torch"]), ("crash", ["torch"]), ("timeout", [])):
+        baseline = Baseline.read(path)
+        baseline.update(old, [check("a::sound", outcome, "boom")], None, only_for)
+        baseline.write(path)
+        assert Baseline.read(path).expectations(old)["a::sound"].outcomes == [outcome]
+        assert Baseline.read(path).expectations(new)["a::sound"].outcomes == ["pass"]
+    assert json.loads(path.read_text(encoding="utf-8"))["backends"]["acme"]["a::sound"] == {
+        "outcomes": ["pass"],
+        "when": [{"torch": "==2.4.*", "outcomes": ["timeout"], "seen": "boom"}],
+    }
+    with pytest.raises(TorchvetError, match="driver here, which is not known"):
+        baseline.update(old, [], None, ["driver"])
+
+
+def test_an_update_accepts_each_outcome_of_a_flaky_check(path):
+    baseline = Baseline.read(path)
+    baseline.update(backend(), [check("a::sound", "fail", attempts=("fail", "pass"))], None)
+    assert baseline.expectations(backend())["a::sound"].outcomes == ["pass", "fail"]
+
+
+def test_an_update_of_one_device_leaves_the_section_that_it_borrowed_alone(path):
+    baseline = Baseline.read(path)
+    baseline.update(backend("acme:2", device_index=2), [check("a::sound", "fail")], None)
+    assert [baseline.backends[name]["a::sound"].outcomes for name in ("acme", "acme:2")] == [["pass"], ["fail"]]

@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 from torchvet.cli import options
-from torchvet.results.vocabulary import AREAS, TIERS
+from torchvet.results.vocabulary import AREAS, CONDITIONS, TIERS
 
 # pytest's name for each option of ours that is not simply --vet-NAME.
 _PYTEST_NAMES = {
@@ -37,6 +37,7 @@ _RESUMED = (
     "startup_timeout",
     "max_memory",
     "baseline",
+    "reruns",
     "require_tier",
 )
 
@@ -58,6 +59,13 @@ _RESUMED = (
 @options.limits
 @click.option("--baseline", metavar="FILE", help="Fail only where outcomes differ from this baseline.")
 @click.option("--update-baseline", is_flag=True, help="Write the outcomes to the baseline.")
+@click.option(
+    "--update-for",
+    multiple=True,
+    type=click.Choice(CONDITIONS),
+    help="With --update-baseline: let changes hold only for this one as it is here; repeatable.",
+)
+@click.option("--reruns", type=int, metavar="N", help="Rerun an unexpected result up to N times, to name flakes.")
 @click.option("--require-tier", multiple=True, type=click.Choice(TIERS), help="Fail unless this tier is earned.")
 @click.option("--junitxml", metavar="FILE", help="Also write JUnit XML.")
 @click.option("--resume", is_flag=True, help="Complete the run in the results file.")
@@ -77,9 +85,11 @@ def check(**chosen: Any) -> None:
     if is_rerun and click.get_current_context().get_parameter_source("out") == ParameterSource.DEFAULT:
         chosen["out"] = options.RESULTS_FOLDER / "rerun.jsonl"  # the whole run's results stay in place
     if chosen["resume"] and chosen["out"].is_file() and chosen["out"].stat().st_size:
+        from torchvet.results.privacy import with_names
         from torchvet.results.reading import read_results
+        from torchvet.results.text import map_text
 
-        earlier = read_results(chosen["out"]).runs[-1].start.options
+        earlier = map_text(read_results(chosen["out"]).runs[-1].start.options, with_names)
         chosen |= {name: earlier.get(name) for name in _RESUMED if chosen.get(name) in (None, ())}
     raise SystemExit(run_checks(**chosen))
 

@@ -7,7 +7,7 @@ from collections.abc import Generator
 import pytest
 
 from torchvet.errors import TorchvetError
-from torchvet.results.vocabulary import AREAS, LEVELS, MODES, PRECISIONS, TIERS
+from torchvet.results.vocabulary import AREAS, CONDITIONS, LEVELS, MODES, PRECISIONS, TIERS
 
 _BACKEND_HELP = "check this backend: a name (xpu), a name and index (dml:1), an adapter's .py file, or all"
 
@@ -30,6 +30,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--vet-max-memory", metavar="SIZE", help="cap for a worker and its children (default: 3/5 of RAM)")
     add("--vet-baseline", metavar="FILE", help="fail only where outcomes differ from this baseline")
     add("--vet-update-baseline", action="store_true", help="write the outcomes to the baseline")
+    add(
+        "--vet-update-for",
+        action="append",
+        choices=CONDITIONS,
+        help="update the baseline only for this one as it is here",
+    )
+    add(
+        "--vet-reruns",
+        type=int,
+        default=0,
+        metavar="N",
+        help="rerun an unexpected result up to N times, to name flakes",
+    )
     add("--vet-require-tier", action="append", choices=TIERS, help="fail unless this tier is earned")
     add("--vet-seed", type=int, default=0, metavar="N", help="vary the checks' random inputs (default: 0)")
     add("--vet-no-isolation", action="store_true", help="run in this process, unsupervised; --pdb implies it")

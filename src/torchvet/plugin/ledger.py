@@ -12,28 +12,36 @@ from torchvet.errors import TorchvetError
 from torchvet.plugin.messages import Check, Verdict
 from torchvet.results import tiers
 from torchvet.results.baseline import Baseline, Expectation, differs, standing
+from torchvet.results.conditions import Setting
 from torchvet.results.operators import case_of
 from torchvet.results.reading import DeviceResults, merge, read_results
 from torchvet.results.records import BackendRecord, CheckRecord, RunRecord
 from torchvet.results.text import anonymous, printable
-from torchvet.results.vocabulary import WENT_WRONG
+from torchvet.results.vocabulary import WENT_WRONG, Outcome
 from torchvet.results.writing import ResultsWriter, require_results_path, require_writable
 
 Plan = Sequence[tuple[BackendRecord, Check]]
 
 
 class Ledger:
-    def __init__(self, out: Path | None, resume: bool, baseline: Path | None, update_baseline: bool) -> None:
+    def __init__(
+        self, out: Path | None, resume: bool, baseline: Path | None, update_baseline: bool, update_for: Sequence[str]
+    ) -> None:
         """Reads and tries every file now, so that bad input stops the run before any work."""
         if resume and not out:
             raise TorchvetError("resuming needs the results file: give --vet-out")
         if update_baseline and not baseline:
             raise TorchvetError("updating a baseline needs the baseline file's name")
+        if update_for and not update_baseline:
+            raise TorchvetError(f"a baseline is updated for this {update_for[0]} only together with --update-baseline")
         self.devices: dict[str | None, DeviceResults] = {}
         self.writer: ResultsWriter | None = None
         self._out = out
         self._baseline_path = baseline
         self._updating = update_baseline
+        self._update_for = update_for
+        # Checks whose outcome an update changed, under a reason that it kept.
+        self.reasons_to_review: list[str] = []
         self._baseline: Baseline | None = None
         self._sections: dict[str | None, dict[str, Expectation]] = {}
         self._earlier: dict[str | None, DeviceResults] = {}
@@ -66,7 +74,8 @@ class Ledger:
                 f"(then {then}; now {now})"
             )
         if self._baseline is not None:
-            section = self._baseline.section(backend)
+            Setting.here(backend).pinned(self._update_for)  # raises if one is not known
+            section = self._baseline.expectations(backend)
             if section is None and not self._updating:
                 known = ", ".join(self._baseline.backends) or "nothing"
                 raise TorchvetError(f"baseline {self._baseline_path} covers {known}, not {backend.backend}")
@@ -96,29 +105,37 @@ class Ledger:
         if record is None or record.outcome == "notrun":
             return None
         self.recalled += 1
-        return self._count(record)
+        return self._count(self._judged(record))
 
-    def enter(self, backend: BackendRecord, check: Check, verdict: Verdict, seed: int) -> CheckRecord:
+    def is_unexpected(self, backend: BackendRecord, check: Check, outcome: Outcome) -> bool:
+        expected = self._sections.get(backend.device, {}).get(check.id)
+        return outcome != "notrun" and differs(standing(expected, outcome), outcome)
+
+    def enter(self, backend: BackendRecord, check: Check, verdicts: Sequence[Verdict], seed: int) -> CheckRecord:
+        """Record each attempt, and return the one that stands."""
         earlier = self._earlier_record(backend, check)
-        record = CheckRecord(
-            device=backend.device,
-            backend=backend.backend,
-            id=check.id,
-            area=check.area,
-            outcome=verdict.outcome,
-            message=verdict.message and printable(anonymous(verdict.message)),
-            promise=check.promise,
-            duration=round(verdict.duration, 6),
-            seed=seed,
-            attempt=earlier.attempt + 1 if earlier else 1,
-            measured=verdict.measured,
-            reproduced=verdict.reproduced,
-            reproducer=verdict.reproducer,
-        )
-        self._count(record)
-        if self.writer:
-            self.writer.write(record)
-        return record
+        for attempt, verdict in enumerate(verdicts, start=earlier.attempt + 1 if earlier else 1):
+            record = CheckRecord(
+                device=backend.device,
+                backend=backend.backend,
+                id=check.id,
+                area=check.area,
+                outcome=verdict.outcome,
+                message=verdict.message and printable(anonymous(verdict.message)),
+                promise=check.promise,
+                duration=round(verdict.duration, 6),
+                seed=seed,
+                attempt=attempt,
+                attempts=tuple(one.outcome for one in verdicts) if len(verdicts) > 1 else (),
+                measured=verdict.measured,
+                reproduced=verdict.reproduced,
+                reproducer=verdict.reproducer,
+            )
+            self._judged(record)
+            if self.writer:
+                self.writer.write(record)
+            stands = self._count(record)
+        return stands
 
     def expectation(self, record: CheckRecord) -> Expectation | None:
         return self._sections.get(record.device, {}).get(record.id)
@@ -132,7 +149,8 @@ class Ledger:
             existing = {*existing, *(name for name in listed if (case := case_of(name)) and case.template in existing)}
         if not self._updating:
             return [] if existing is None else [name for name in self._sections[backend.device] if name not in existing]
-        self._baseline.update(backend, self.devices[backend.device].checks.values(), existing)
+        checks = self.devices[backend.device].checks.values()
+        self.reasons_to_review += self._baseline.update(backend, checks, existing, self._update_for)
         self._baseline.write(self._baseline_path)
         return []
 
@@ -149,14 +167,17 @@ class Ledger:
     def _earlier_record(self, backend: BackendRecord, check: Check) -> CheckRecord | None:
         return self._earlier[backend.device].checks.get(check.id) if backend.device in self._earlier else None
 
+    def _judged(self, record: CheckRecord) -> CheckRecord:
+        status = standing(self.expectation(record), record.outcome, record.attempts)
+        if self._updating and record.device in self._sections and record.outcome not in ("error", "notrun"):
+            status = "expected"
+        record.baseline = status if record.device in self._sections or status == "flaky" else None
+        return record
+
     def _count(self, record: CheckRecord) -> CheckRecord:
-        record.baseline = None
-        if record.device in self._sections:
-            accepted = self._updating and record.outcome not in ("error", "notrun")
-            record.baseline = "expected" if accepted else standing(self.expectation(record), record.outcome)
         record.model_fields_set.clear()  # unused, and half of a record's size
         self.devices[record.device].add(record)
-        return record
+        return self.devices[record.device].checks[record.id]
 
 
 def fails_the_run(record: CheckRecord) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -24,12 +25,15 @@ from torchvet.plugin.nodes import RemoteCheck, remote_files
 from torchvet.plugin.runner import SupervisedRunner, check_seed
 from torchvet.plugin.settings import Settings
 from torchvet.plugin.targets import SUITE
+from torchvet.results.text import printable
 from torchvet.results.writing import require_writable
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
 
 Runner = SupervisedRunner | LocalRunner
+# Checks of one backend. Each rerun costs a new worker, and a build that breaks thousands is not flaky.
+_MOST_RERUN = 100
 
 
 class ConformanceRun:
@@ -39,7 +43,11 @@ class ConformanceRun:
         self._say = partial(relay.say, config)
         self._settings = Settings.of(config)
         self._ledger = Ledger(
-            self._settings.out, option.vet_resume, self._settings.baseline, option.vet_update_baseline
+            self._settings.out,
+            option.vet_resume,
+            self._settings.baseline,
+            option.vet_update_baseline,
+            option.vet_update_for or [],
         )
         if junit := getattr(option, "xmlpath", None):
             require_writable(Path(junit).expanduser())
@@ -51,6 +59,7 @@ class ConformanceRun:
         self._other_shards: list[pytest.Item] = []
         # Why the rest of a backend's checks were not run.
         self._gave_up: dict[str, str] = {}
+        self._unexpected: Counter[Runner] = Counter()
         self._finished = False
         register_markers(config)
         config.add_cleanup(self._kill_workers)
@@ -173,7 +182,7 @@ class ConformanceRun:
         for position, (item, runner, check) in enumerate(plan):
             if session.shouldfail or session.shouldstop:
                 if not self._ledger.recall(runner.record, check):
-                    self._ledger.enter(runner.record, check, Verdict("notrun", "the run was stopped early"), 0)
+                    self._ledger.enter(runner.record, check, [Verdict("notrun", "the run was stopped early")], 0)
                 continue
             self._run_check(item, runner, check)
             is_last = position + 1 == len(plan) or plan[position + 1][1] is not runner
@@ -186,13 +195,25 @@ class ConformanceRun:
         if record is None:
             seed = check_seed(check, self._settings.seed)
             verdict = runner.run(check) if isinstance(runner, SupervisedRunner) else runner.run(item, seed)
-            record = self._ledger.enter(runner.record, check, verdict, seed)
+            record = self._ledger.enter(runner.record, check, self._with_reruns(runner, check, verdict), seed)
             if record.outcome == "notrun":
                 self._gave_up[record.backend] = record.message
         elif record.outcome == "pass" and isinstance(runner, SupervisedRunner):
             runner.last_passed = check
         rerun = self._settings.rerun(runner.spec)
         relay.relay_check(item, check, record, self._ledger.expectation(record), rerun, self._settings.out)
+
+    def _with_reruns(self, runner: Runner, check: Check, first: Verdict) -> list[Verdict]:
+        reruns = self._settings.reruns
+        if (
+            reruns
+            and isinstance(runner, SupervisedRunner)
+            and self._ledger.is_unexpected(runner.record, check, first.outcome)
+        ):
+            self._unexpected[runner] += 1
+            if self._unexpected[runner] <= _MOST_RERUN:
+                return runner.attempts(check, first, reruns)
+        return [first]
 
     def _objections(self) -> Iterator[tuple[str, str, str]]:
         """Each reason, beside the checks' own outcomes, for which the run must not succeed."""
@@ -248,6 +269,13 @@ class ConformanceRun:
         terminalreporter.write(summary(self._ledger.devices.values(), colour=terminalreporter.hasmarkup))
         if not self._ledger.anything_executed():
             terminalreporter.line("No check was executed, so nothing is known.", red=True)
+        for runner, count in self._unexpected.items():
+            if count > _MOST_RERUN:
+                terminalreporter.line(
+                    f"{runner.record.backend}: only {_MOST_RERUN} of {count} unexpected results were rerun."
+                )
+        for name in self._ledger.reasons_to_review:
+            terminalreporter.line(f"Baseline: {printable(name)} has a new outcome and keeps its reason; review it.")
         if self._ledger.recalled:
             terminalreporter.line(f"Resumed: {self._ledger.recalled} of these results are from the earlier run.")
         if self._ledger.writer:

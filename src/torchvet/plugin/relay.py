@@ -47,8 +47,10 @@ def relay_check(
         reason = f"{record.outcome}: {record.message.partition(chr(10))[0]}"
         fields = {"outcome": "skipped", "longrepr": (location[0], check.line + 1, reason)}
         if record.outcome in WENT_WRONG:
-            fields["wasxfail"] = f"in the baseline: {printable(expected.reason) if expected else reason}"
+            fields["wasxfail"] = f"in the baseline: {printable(expected.explanation) if expected else reason}"
     properties = [("backend", record.backend), ("check", record.id), ("outcome", record.outcome)]
+    if record.baseline == "flaky":
+        properties.append(("flaky", ", ".join(record.attempts)))
     _log(
         item.config,
         item.nodeid,
@@ -86,9 +88,12 @@ def _account(record: CheckRecord, expected: Expectation | None, rerun: Sequence[
     summary, _, details = record.message.partition("\n")
     lines = [f"{record.outcome}: {summary}" if summary else record.outcome, ""]
     if record.promise:
-        lines.append(f"Promised: {record.promise}")
+        lines.append(f"Promised: {printable(record.promise)}")
+    if record.attempts:
+        flaky = "flaky; " if record.baseline == "flaky" else ""
+        lines.append(f"Attempts: {flaky}{', then '.join(record.attempts)} in a fresh worker")
     if expected:
-        reason = f" ({printable(expected.reason)})" if expected.reason else ""
+        reason = f" ({printable(expected.explanation)})" if expected.explanation else ""
         lines.append(f"Baseline: {record.baseline}; it expects {' or '.join(expected.outcomes)}{reason}")
     if details.strip():
         lines += ["Happened:", textwrap.indent(details.strip("\n"), "  ")]
@@ -99,7 +104,7 @@ def _script(record: CheckRecord, out: Path | None) -> str:
     if not record.reproducer:
         return ""
     if out is None:  # it would be lost
-        return f"\nScript:\n{textwrap.indent(record.reproducer, '  ')}"
+        return f"\nScript:\n{textwrap.indent(printable(record.reproducer), '  ')}"
     command = ["torchvet", "repro", str(out), record.id, "--backend", record.backend]
     return f"\nScript:   {printable(command_line(command))}"
 

@@ -68,6 +68,8 @@ class SupervisedRunner:
         self._examination_helps = True
         self._gave_up = ""
         self._settled_tiers: set[str] = set()
+        # The second attempt at the last check, if a tier called for one.
+        self._reproduction: Verdict | None = None
         try:
             self._start()
         except BackendUnavailable:
@@ -87,6 +89,7 @@ class SupervisedRunner:
     def run(self, check: Check) -> Verdict:
         if self._deaths >= MOST_DEATHS:
             self._consider_giving_up()
+        self._reproduction = None
         verdict = self._attempt(check)
         if verdict.outcome in ("crash", "timeout") and (self._child is None or verdict.reproducer):
             self._deaths += 1
@@ -98,13 +101,30 @@ class SupervisedRunner:
             verdict.reproduced = self._reproduce(check)
         return verdict
 
+    def attempts(self, check: Check, first: Verdict, reruns: int) -> list[Verdict]:
+        """`first`, and reruns in fresh workers until one differs from it."""
+        verdicts = [first]
+        while len(verdicts) <= reruns and verdicts[-1].outcome == first.outcome:
+            again, self._reproduction = self._reproduction or self._attempt_afresh(check), None
+            if again.outcome == "notrun":
+                break
+            verdicts.append(again)
+        defects = [verdict for verdict in verdicts if verdict.outcome in DEFECTS]
+        for verdict in defects if len(verdicts) > 1 else ():
+            verdict.reproduced = len(defects) > 1
+        return verdicts
+
+    def _attempt_afresh(self, check: Check) -> Verdict:
+        self.kill()
+        return self._attempt(check)
+
     def _reproduce(self, check: Check) -> bool | None:
         """One defect that shows again in a fresh worker settles a tier; selection acts on no other."""
         blocked = {tier for tier in _SELECTION_TIERS if check.id in tiers.members(tier)} - self._settled_tiers
         if not blocked:
             return None
-        self.kill()
-        if again := self._attempt(check).outcome in DEFECTS:
+        self._reproduction = self._attempt_afresh(check)
+        if again := self._reproduction.outcome in DEFECTS:
             self._settled_tiers |= blocked
         return again
 

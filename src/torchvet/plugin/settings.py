@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from torchvet.contract.registry import Spec
+from torchvet.errors import TorchvetError
 from torchvet.plugin.messages import Check
 from torchvet.plugin.sharding import Shard
 from torchvet.plugin.targets import Targets
@@ -29,6 +30,7 @@ class Settings:
     shard: Shard | None
     limits: Limits
     seed: int
+    reruns: int
     isolated: bool
     shows_output: bool
     out: Path | None
@@ -42,6 +44,11 @@ class Settings:
         # Without arguments pytest falls back on `testpaths`, which are the user's tests and not checks.
         arguments = list(config.args) if config.args_source == pytest.Config.ArgsSource.ARGS else []
         debugging = getattr(option, "usepdb", False) or getattr(option, "trace", False)
+        isolated = not (option.vet_no_isolation or debugging)
+        if option.vet_reruns < 0:
+            raise TorchvetError(f"the number of reruns must be 0 or more, not {option.vet_reruns}")
+        if option.vet_reruns and not isolated:
+            raise TorchvetError("a rerun needs a fresh worker, and without isolation there is none")
         return cls(
             backends=option.vet_backend,
             arguments=arguments,
@@ -51,7 +58,8 @@ class Settings:
             shard=None if option.vet_shard is None else Shard.parse(option.vet_shard),
             limits=Limits.of(option.vet_timeout, option.vet_startup_timeout, option.vet_max_memory),
             seed=option.vet_seed,
-            isolated=not (option.vet_no_isolation or debugging),
+            reruns=option.vet_reruns,
+            isolated=isolated,
             shows_output=getattr(option, "capture", "no") == "no",
             out=Path(option.vet_out) if option.vet_out else None,
             baseline=Path(option.vet_baseline) if option.vet_baseline else None,
@@ -81,6 +89,7 @@ class Settings:
             "shard": self.shard and str(self.shard),
             "keyword": self.option.keyword,
             "markers": self.option.markexpr,
+            "reruns": self.reruns,
             "isolated": self.isolated,
             "baseline": self.baseline and anonymous(str(self.baseline)),
             "require_tier": self.required_tiers,

@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from torchvet.bundled import CONFORMANCE
 from torchvet.errors import TorchvetError
 from torchvet.plugin.messages import Check
+from torchvet.results.text import from_home
 from torchvet.results.vocabulary import AREAS
 
 SUITE = "conformance"
@@ -19,7 +20,7 @@ def shown_path(path: Path) -> str:
     """A check file's path in node ids: the suite's are the same wherever it is installed."""
     if path.is_relative_to(CONFORMANCE):
         return PurePath(SUITE, path.relative_to(CONFORMANCE)).as_posix()
-    return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
+    return PurePath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else from_home(path)).as_posix()
 
 
 class Targets:

@@ -14,6 +14,7 @@ from rich.text import Text
 from torchvet.report import wording
 from torchvet.results import operators, tiers
 from torchvet.results.reading import DeviceResults
+from torchvet.results.text import printable
 from torchvet.results.vocabulary import OUTCOMES, WENT_WRONG, Outcome, area_order
 
 _STYLES: dict[Outcome, str] = {"pass": "green", "notrun": "yellow", **dict.fromkeys(WENT_WRONG, "bold red")}
@@ -32,8 +33,14 @@ def summary(devices: Iterable[DeviceResults], *, colour: bool) -> str:
             console.print(_area_table(areas))
             for line in _operator_lines(device):
                 console.print(Text(line), soft_wrap=True)
-            if standings := Counter(check.baseline for check in device.checks.values() if check.baseline):
+            standings = Counter(check.baseline for check in device.checks.values() if check.baseline)
+            if standings.keys() - {"flaky"}:
                 console.print(Text("Baseline: " + ", ".join(f"{count} {name}" for name, count in standings.items())))
+            for check in device.checks.values():
+                if len(set(check.attempts)) > 1:
+                    console.print(
+                        Text(f"Flaky: {printable(check.id)} ({', '.join(check.attempts)})", "yellow"), soft_wrap=True
+                    )
             for tier in tiers.assess(device.checks).values():
                 console.print(Text(f"Tier {wording.tier_sentence(tier)}", _TIER_STYLES[tier.status]), soft_wrap=True)
         console.print()

@@ -5,20 +5,22 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from torchvet.errors import TorchvetError, clipped
 from torchvet.results.conditions import Conditions, Setting
+from torchvet.results.privacy import nameless
 from torchvet.results.records import BackendRecord, CheckRecord
 from torchvet.results.text import first_problem, read_text
-from torchvet.results.vocabulary import OUTCOMES, WENT_WRONG, Outcome, Standing
+from torchvet.results.vocabulary import WENT_WRONG, Outcome, Standing
 from torchvet.results.writing import replace_file
 
 FORMAT = 1
 # `error` and `notrun` say nothing about a backend, so they cannot be expected of it.
 Expectable = Literal["pass", "fail", "unsupported", "crash", "timeout", "skip"]
+_EXPECTABLE: tuple[Expectable, ...] = get_args(Expectable)
 
 
 class Expectation(BaseModel):
@@ -98,8 +100,8 @@ class Baseline(BaseModel):
     ) -> list[str]:
         """Expect these outcomes from now on. Checks that are not among the `existing` ones are dropped.
 
-        With `only_for`, a change holds only under those conditions as they are here. Several records of one check are
-        its attempts. Returns the checks whose outcome changed under a reason that was kept.
+        With `only_for`, a change holds only under those conditions as they are here. Returns the checks whose
+        outcome changed under a reason, which was kept.
         """
         setting = Setting.here(backend)
         pins = setting.pinned(only_for)
@@ -110,15 +112,13 @@ class Baseline(BaseModel):
             for check, entry in (self.section(backend) or {}).items()
             if existing is None or check in existing
         }
-        observed: dict[str, dict[Expectable, str]] = {}
-        for check in checks:
-            if check.outcome != "error" and check.outcome != "notrun":
-                observed.setdefault(check.id, {})[check.outcome] = check.message.partition("\n")[0]
         to_review = []
-        for check_id, messages in observed.items():
-            outcomes = sorted(messages, key=OUTCOMES.index)
-            seen = clipped(next((messages[outcome] for outcome in outcomes if outcome != "pass"), ""))
-            entry = entries.setdefault(check_id, Entry(outcomes=outcomes, seen=seen))
+        for check in checks:
+            if check.outcome not in _EXPECTABLE:
+                continue
+            outcomes = [outcome for outcome in _EXPECTABLE if outcome in (check.outcome, *check.attempts)]
+            seen = "" if check.outcome == "pass" else clipped(nameless(check.message.partition("\n")[0]))
+            entry = entries.setdefault(check.id, Entry(outcomes=outcomes, seen=seen))
             expected = entry.under(setting)
             if set(outcomes) <= set(expected.outcomes):
                 continue
@@ -127,12 +127,14 @@ class Baseline(BaseModel):
                 continue
             expected.outcomes, expected.seen = outcomes, "" if expected.reason else seen
             if expected.reason:
-                to_review.append(check_id)
+                to_review.append(check.id)
         self.backends[name] = entries
         return to_review
 
 
-def standing(expected: Expectation | None, outcome: Outcome) -> Standing:
+def standing(expected: Expectation | None, outcome: Outcome, attempts: Collection[Outcome] = ()) -> Standing:
+    if len(set(attempts)) > 1 and not (expected and set(attempts) <= set(expected.outcomes)):
+        return "flaky"
     if expected is None:
         return "new"
     if outcome in expected.outcomes:

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from torchvet.errors import TorchvetError
 from torchvet.results.records import BackendRecord
+from torchvet.results.vocabulary import CONDITIONS
 
 _SYSTEMS = {"linux": "linux", "windows": "windows", "macos": "macos", "darwin": "macos"}
 _NUMBER = re.compile(r"\d+(?:\.\d+)*")
@@ -80,11 +81,11 @@ class Conditions(BaseModel):
     @model_validator(mode="after")
     def _names_a_condition(self) -> Conditions:
         if not self.named():
-            raise ValueError(f"it needs one of {', '.join(Setting._fields)}")
+            raise ValueError(f"it needs one of {', '.join(CONDITIONS)}")
         return self
 
     def named(self) -> dict[str, str]:
-        return {name: wanted for name in Setting._fields if (wanted := getattr(self, name))}
+        return {name: wanted for name in CONDITIONS if (wanted := getattr(self, name))}
 
     def hold(self, setting: Setting) -> bool:
         return all(_holds(name, wanted, getattr(setting, name)) for name, wanted in self.named().items())

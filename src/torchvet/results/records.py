@@ -76,6 +76,8 @@ class CheckRecord(_Record):
     duration: Seconds = 0.0
     seed: Count = 0
     attempt: Count = 1
+    # If it was rerun: the outcome of each attempt in this run. Each has a record of its own.
+    attempts: tuple[Outcome, ...] = ()
     # Figures that the check measured, such as bytes per step.
     measured: dict[str, Any] = {}
     baseline: Standing | None = None

@@ -13,6 +13,9 @@ SEVERITY: tuple[Outcome, ...] = ("notrun", "skip", "pass", "unsupported", "error
 # How an outcome compares with a baseline. `flaky` needs none: reruns of the check differed.
 Standing = Literal["expected", "regressed", "improved", "flaky", "new"]
 
+# What an entry of a baseline can depend on.
+CONDITIONS = ("torch", "os", "driver", "device")
+
 Level = Literal["quick", "standard", "full"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 

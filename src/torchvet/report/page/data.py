@@ -21,13 +21,13 @@ from torchvet.results import tiers
 from torchvet.results.columns import Column
 from torchvet.results.matrix import Matrix
 from torchvet.results.records import BackendRecord, BenchRecord, RunRecord
+from torchvet.results.rerunning import rerun_command
 from torchvet.results.text import with_prefix
 from torchvet.results.vocabulary import TIERS, WENT_WRONG
 
 _MAPPED = ("operator", "dtype", "support")
 _LISTED = ("id", "area", "outcome", "baseline", "message", "promise")
 _DETAILS = ("run", "device", "duration", "seed", "attempt", "reproduced", "machines_differ", "reproducer")
-_RERUN_OPTIONS = ("timeout", "startup_timeout", "max_memory", "seed")
 _DETAILS_A_BLOCK = 2000
 # Fewer than these are packed well, and more are packed quickly.
 _FEW_CHECKS = 30_000
@@ -91,11 +91,7 @@ def _rerun(backend: BackendRecord, run: RunRecord) -> list[str]:
     _, colon, index = backend.backend.partition(":")
     # The file lay on another machine, so only its name is of use.
     source = PurePath(backend.adapter_file.replace("\\", "/")).name if backend.adapter_file else backend.adapter
-    command = ["torchvet", "check", "--backend", f"{source}{colon}{index}"]
-    for name in _RERUN_OPTIONS:
-        if value := run.options.get(name):
-            command += [f"--{name.replace('_', '-')}", str(value).removesuffix(".0")]
-    return command
+    return rerun_command(f"{source}{colon}{index}", run.options)
 
 
 def _ladder(ladder: Ladder) -> dict[str, Any]:
