@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import nox
@@ -27,6 +28,9 @@ INDEXES = {"xpu": "https://download.pytorch.org/whl/xpu", "rocm": "https://downl
 if sys.platform == "win32":  # there PyPI's torch has no CUDA
     INDEXES["cuda"] = "https://download.pytorch.org/whl/cu126"
 DIRECTML_PYTHONS = ("3.12", "3.11", "3.10")
+# The backends of the matrix in reports/.
+PUBLISHED = ("cpu", "lazy", "vulkan", "xla", "sim", "dml")
+XLA_ON_THE_CPU = {"PJRT_DEVICE": "CPU", "CPU_NUM_DEVICES": "2"}
 
 
 def install(session: nox.Session, extra: str = "", index: str | None = None) -> None:
@@ -126,6 +130,66 @@ def overhead(session: nox.Session) -> None:
     """Measure what torchvet itself costs."""
     install(session)
     session.run("python", "scripts/overhead.py", *session.posargs)
+
+
+@nox.session(name="operators-overhead")
+def operators_overhead(session: nox.Session) -> None:
+    """Time the operator checks against a plain loop."""
+    install(session)
+    session.run("python", "scripts/operators_overhead.py", *session.posargs)
+
+
+@nox.session
+@nox.parametrize("backend", ["lazy", "vulkan", "xla"])
+def reproducers(session: nox.Session, backend: str) -> None:
+    """Run the script of each operator failure, and see that it shows the defect."""
+    install(session, backend if backend in EXTRAS else "")
+    session.run("python", "scripts/run_reproducers.py", backend, *session.posargs)
+
+
+@nox.session
+def report(session: nox.Session) -> None:
+    """Merge results into a report, without installing torch. The arguments are those of `torchvet report`."""
+    install_without_torch(session)
+    session.run("python", "-m", "torchvet", "report", *(session.posargs or ["torchvet-results"]))
+
+
+@nox.session
+def matrix(session: nox.Session) -> None:
+    """Check and time the backends that need no hardware, and publish them in reports/; or publish the folder given."""
+    if session.posargs:
+        install_without_torch(session)
+    results = session.posargs or [measure_published_backends(session)]
+    formats = [f"--format={name}" for name in ("html", "markdown", "badges")]
+    expected = [f"--expect={name}" for name in PUBLISHED]
+    session.run("python", "-m", "torchvet", "report", "--out=reports", *formats, *expected, *results)
+
+
+def measure_published_backends(session: nox.Session) -> str:
+    """Returns the folder of the results."""
+    folder = f"torchvet-results/matrix-{time.strftime('%Y%m%d-%H%M%S')}"
+    try:
+        install(session, "vulkan")
+    except CommandFailed:
+        install(session)  # vulkan will be recorded as unavailable
+    for name in PUBLISHED:
+        # dml and xla need a torch of their own, and so the environment of their own session.
+        own_session = [sys.executable, "-m", "nox", "-r", "-s", f"conformance-{name}", "--"]
+        command = own_session if name in ("dml", "xla") else ["python", "-m", "pytest"]
+        runs = {"check": [], **({} if name == "cpu" else {"bench": ["--benchmark-only"]})}
+        for kind, options in runs.items():
+            arguments = [f"--vet-backend={name}", f"--vet-out={folder}/{name}-{kind}.jsonl", "-q", "--tb=no", *options]
+            # Defects and absent backends are what the matrix is to show.
+            session.run(*command, *arguments, env=XLA_ON_THE_CPU, success_codes=[0, 1], external=True)
+    return folder
+
+
+@nox.session(name="report-benchmark")
+def report_benchmark(session: nox.Session) -> None:
+    """Time the report of a large fleet, and its page in Chromium."""
+    install_without_torch(session)
+    session.install("playwright")
+    session.run("python", "scripts/report_benchmark.py", *session.posargs)
 
 
 @nox.session(name="bench-null")
