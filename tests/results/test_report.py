@@ -1,15 +1,20 @@
-from collections import Counter
+"""`torchvet report`: its Markdown, CSV and badges."""
+
+import csv
+import xml.etree.ElementTree as ElementTree
+from pathlib import Path
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from samples import check, device
+from samples import HOSTILE, check, matrix_of, rung, tier_checks, torchvet, write_run
 
-from torchvet.report.markdown import matrix
-from torchvet.report.terminal import summary
-from torchvet.results import tiers
+from torchvet.report import answers, markup
+from torchvet.report.markdown import markdown
 from torchvet.results.text import printable
+
+FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
 
 
 def cells(markdown):
@@ -25,54 +30,116 @@ def cells(markdown):
     return {row[0]: row[1:] for row in rows}
 
 
-def test_nothing_but_a_pass_looks_like_one():
-    cut = device({"memory::a": "pass", "memory::b": "unsupported", "device::c": "crash"}, name="cut")
-    cut.cut_short, cut.planned = True, Counter(memory=3, streams=2, device=1)
-    table = cells(
-        matrix([cut, device({}, name="dml", available=False, reason="no DirectX"), device({}, simulated=True)])
-    )
-    assert table[""] == ["cut", "dml", "acme (simulated)"]
-    assert table["Run"] == ["cut short", "unavailable", "finished"]
-    assert table["memory"] == ["1 pass, 1 unsupported, 1 notrun", "not run", "not run"]
+def badges(folder):
+    return {path.stem: ElementTree.parse(path).getroot().get("aria-label") for path in folder.glob("badges/*.svg")}
+
+
+def test_nothing_but_a_pass_looks_like_one(tmp_path):
+    ran = [check("memory::a", "pass"), check("memory::b", "unsupported"), check("device::c", "crash")]
+    write_run(tmp_path, "cut", ran, ended=False, planned={"memory": 3, "streams": 2, "device": 1})
+    write_run(tmp_path, "dml", available=False, reason="no DirectX")
+    write_run(tmp_path, "sim", [check("memory::a", "skip")], simulated=True)
+    write_run(tmp_path, "void")
+    table = cells(markdown(matrix_of(tmp_path, expected=["NPU", "dml"])))
+    assert table[""] == ["cut", "void", "sim (simulated)", "dml", "npu"]
+    assert table["Run"] == ["cut short", "incomplete", "finished", "unavailable", "no results"]
+    assert table["memory"] == ["1 pass, 1 unsupported, 1 notrun", "not run", "1 skip", "not run", "not run"]
     assert (table["device"][0], table["streams"][0]) == ("1 crash", "2 notrun")
-    assert table["Tier: inference"] == ["not established"] * 3
-
-
-@given(st.text("ab _*`|\\<>[]()!&#~:/\n\x1b", min_size=1).filter(str.strip))
-@example("<img src=x onerror=alert(1)> [link](http://x) **bold** a|b \\| &amp;")
-def test_text_from_a_backend_stays_text(text):
-    results = device({}, device_name=text)
-    results.add(check("device::a", "fail", text.replace("\n", " ")))
-    table = cells(matrix([results]))
-    shown = " ".join(printable(text).split())
-    assert table["Device"] == [shown]
-    assert table["device::a"] == ["fail", shown]
-
-
-def test_the_terminal_does_not_read_markup():
-    assert "[bold]GPU[/x] :smile:" in summary(
-        [device({"device::a": "pass"}, device_name="[bold]GPU[/x] :smile:")], colour=False
-    )
+    assert table["Tier: inference"] == ["not established"] * 5
 
 
 @pytest.mark.parametrize(
-    ("outcome", "status"),
+    ("records", "train", "worth"),
     [
-        ("pass", "earned"),
-        ("fail", "not earned"),
-        ("timeout", "not earned"),
-        ("unsupported", "not earned"),
-        ("skip", "not established"),
-        ("notrun", "not established"),
+        (tier_checks(), "Yes", "Not measured"),
+        ([*tier_checks(), rung(1, 0.5), rung(2, 3)], "Yes", "Yes"),
+        ([*tier_checks(), rung(2, 3), rung(2, 0.5, workload="cnn")], "Yes", "For some models"),
+        ([*tier_checks(), rung(1, 0.2), rung(2, 0.5)], "Yes", "No"),
+        ([*tier_checks(), rung(1, 0.2), rung(2, 2, spread=3)], "Yes", "No clear win"),
+        ([*tier_checks(), rung(1, 3, mode="inference")], "Yes", "Not measured"),
+        ([*tier_checks(), rung(1, 3), rung(2, verdict="wrong")], "In doubt", "Faster, but not shown to be right"),
+        ([*tier_checks("inference"), rung(1, 3)], "Not established", "Faster, but not shown to be right"),
+        ([*tier_checks(), check(tier_checks()[-1].id, "unsupported"), rung(1, verdict="failed")], "No", "No"),
     ],
 )
-def test_one_check_decides_its_tier_and_those_above(outcome, status):
-    blocker = tiers.members("training")[-1]
-    results = device(dict.fromkeys(tiers.members("mixed-precision"), "pass") | {blocker: outcome})
-    assessed = tiers.assess(results.checks)
-    assert [assessed[name].status for name in ("inference", "training", "mixed-precision")] == [
-        "earned",
-        status,
-        status,
+def test_the_two_answers(tmp_path, records, train, worth):
+    matrix = matrix_of(write_run(tmp_path, records=records))
+    [column] = matrix.columns
+    assert (answers.can_train(matrix, column).headline, answers.is_worth_it(matrix, column).headline) == (train, worth)
+
+
+def test_a_yes_names_what_else_went_wrong_and_the_crossover_skips_an_early_fluke(tmp_path):
+    rungs = [rung(size, speedup) for size, speedup in ((1, 9), (2, 0.5), (4, 1), (8, 2), (16, 3), (32, 0.5))]
+    table = cells(markdown(matrix_of(write_run(tmp_path, records=[*tier_checks(), check("leaks::a", "fail"), *rungs]))))
+    assert "1 other check went wrong, in leaks" in table["acme"][0]
+    assert table["mlp training, float32"] == ["faster from size 8 to 16, by up to 3x"]
+
+
+@given(st.text("ab _*`|\\<>[]()!&#~:/\n\x1b", min_size=1).filter(str.strip))
+@example(HOSTILE)
+def test_text_stays_text_in_markdown(text):
+    assert cells("\n".join(markup.table(["a", "b"], [["row", markup.text(text)]])))["row"] == [
+        " ".join(printable(text).split())
     ]
-    assert (f"{outcome}: {blocker}" in summary([results], colour=False)) == (outcome not in ("pass", "notrun"))
+
+
+@pytest.mark.parametrize("text", [HOSTILE, "=HYPERLINK(1)", " \t@SUM(1)", '-1,"+2'])
+def test_text_from_a_backend_stays_text_in_every_file(tmp_path, text):
+    failure = check(text, "fail", text).model_copy(update={"area": text})
+    benches = [rung(1, 3, workload=text), rung(2, verdict="failed", message=text, workload=text)]
+    write_run(tmp_path, text, [failure, *benches], device_name=text, versions={"torch": text}, os=text)
+    write_run(tmp_path, "off", available=False, reason=text, install=text)
+    assert torchvet("report", tmp_path, "--out", tmp_path).exit_code == 0
+    shown = printable(text).strip()
+    table = cells((tmp_path / "matrix.md").read_text(encoding="utf-8"))
+    assert (table["Device"][0], table[shown]) == (shown, ["fail", shown])
+    assert len(badges(tmp_path)) == 2
+    for name in ("backends", "matrix", "checks", "bench"):
+        with (tmp_path / f"{name}.csv").open(encoding="utf-8", newline="") as file:
+            values = [value for row in csv.reader(file) for value in row]
+        assert (shown if text == HOSTILE else f"'{shown}") in values
+        assert [value for value in values if value.lstrip().startswith(("=", "+", "-", "@"))] == []
+
+
+def test_markdown_fits_a_job_summary_and_says_what_it_left_out(tmp_path):
+    for number in range(16):
+        write_run(tmp_path, f"b{number}", [check(f"a::{n}{'&' * 300}", "fail", "<" * 300) for n in range(60)])
+    text = markdown(matrix_of(tmp_path))
+    assert 900_000 < len(text.encode()) < 2**20
+    assert "| b9 |" in text and "The HTML page has 10 more" in text and "The rest is left out" in text
+
+
+def test_a_badge_claims_only_what_holds_in_every_column(tmp_path):
+    write_run(tmp_path, "two", tier_checks("mixed-precision"))
+    write_run(tmp_path, "two", [check(tier_checks()[0].id, "fail")], versions={"torch": "2.4.1"})
+    write_run(tmp_path, "cut", tier_checks(), ended=False)
+    write_run(tmp_path, "sim", tier_checks("inference"), simulated=True)
+    gone = write_run(tmp_path, "dml", available=False)
+    torchvet("report", tmp_path, "--out", tmp_path, "--format=badges")
+    assert badges(tmp_path) == {
+        "two": "torchvet: two: no tier earned",
+        "two-torch-2.13.0": "torchvet: two (torch 2.13.0): training + mixed-precision",
+        "two-torch-2.4.1": "torchvet: two (torch 2.4.1): no tier earned",
+        "cut": "torchvet: cut: training (cut short)",
+        "sim": "torchvet: sim (simulated): inference",
+        "dml": "torchvet: dml: unavailable",
+    }
+    gone.unlink()
+    (tmp_path / "badges" / "logo.svg").write_text("<svg/>")
+    torchvet("report", tmp_path, "--out", tmp_path, "--format=badges")
+    assert "dml" not in badges(tmp_path) and "logo" in badges(tmp_path)
+
+
+def test_a_page_of_another_kind_is_not_overwritten(tmp_path):
+    for _ in range(2):
+        assert torchvet("report", FORMAT_1, "--out", tmp_path).exit_code == 0
+    (tmp_path / "index.html").write_text("<h1>precious</h1>")
+    run = torchvet("report", FORMAT_1, "--out", tmp_path)
+    assert run.exit_code == 4 and "index.html exists and is not from a torchvet report" in run.output
+    assert (tmp_path / "index.html").read_text() == "<h1>precious</h1>"
+
+
+def test_a_report_imports_no_torch(project):
+    run = project.python("-X", "importtime", "-m", "torchvet", "report", str(FORMAT_1))
+    imported = {line.rpartition("|")[2].strip() for line in run.output.splitlines()}
+    assert (run.status, "pandas" in imported, "torch" in imported) == (0, True, False)

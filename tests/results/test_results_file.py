@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from samples import backend, check
 
 from torchvet.errors import TorchvetError
-from torchvet.results.reading import merge, read_results
+from torchvet.results import limits
+from torchvet.results.baseline import Baseline
+from torchvet.results.reading import merge, read_results, results_files
 from torchvet.results.text import anonymous, printable
 from torchvet.results.writing import ResultsWriter
 
@@ -44,8 +46,9 @@ def test_format_1_opens_whole():
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: ("\n" + text.replace("\n", "\n  \n")).encode(),
         lambda text: text.rstrip().encode(),
+        lambda text: text.replace('{"type":"run"', '\ufeff{"type":"run"').encode(),
     ],
-    ids=["CRLF", "BOM", "UTF-16", "blank lines", "no last newline"],
+    ids=["CRLF", "BOM", "UTF-16", "blank lines", "no last newline", "joined with BOMs"],
 )
 def test_a_resaved_file_reads_the_same(tmp_path, resave):
     (path := tmp_path / "r.jsonl").write_bytes(resave(FORMAT_1.read_text(encoding="utf-8")))
@@ -72,6 +75,11 @@ def test_a_file_cut_at_any_byte_keeps_its_whole_records(tmp_path):
         (lambda lines: lines[1:], "line 1 is not the start"),
         (lambda lines: ["[1, 2]", ""], "line 1 is not the start"),
         (lambda lines: [], "is empty"),
+        (lambda lines: [*lines[:2], lines[2][:40], *lines[3:]], "line 3 is damaged: it is not JSON"),
+        (lambda lines: [*lines[:3], "{oops", ""], "line 4 is damaged: it is not JSON"),
+        (lambda lines: [lines[0], *lines[2:]], "line 2 belongs to device 'acme', which has no 'backend' record"),
+        (lambda lines: [*lines[:2], lines[2].replace('"seed":0', '"seed":1e99'), ""], "line 3 is damaged: check.seed"),
+        (lambda lines: [*lines[:2], "[" * 100_000, ""], "line 3 is damaged"),
     ],
 )
 def test_a_bad_file_is_named_with_its_line(tmp_path, spoil, message):
@@ -87,6 +95,47 @@ def test_the_latest_run_wins_but_notrun_replaces_nothing(tmp_path):
     assert (
         outcomes(first, second) == outcomes(second, first) == {"acme": {"a::x": "pass", "a::y": "crash"}, "other": {}}
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_cut_off_line_is_still_one_after_saving_gave_it_a_newline(tmp_path, encoding):
+    path = write(tmp_path / "r.jsonl", backend(), check("a::x", "pass"), check("a::y", "pass"), status=None)
+    path.write_text(path.read_text()[:-30] + "\n\n", encoding=encoding, newline="\r\n")
+    assert read_results(path).cut_off
+    ResultsWriter(path, "check", {}, resumes=read_results(path).runs[0].start.run).close(0)
+    assert (outcomes(path), read_results(path).cut_off) == ({"acme": {"a::x": "pass"}}, False)
+
+
+def test_a_byte_of_another_encoding_is_named_with_its_line(tmp_path):
+    path = write(tmp_path / "r.jsonl", backend(), check("a::x", "fail", "h\xe4ngt"))
+    path.write_text(path.read_text(encoding="utf-8"), encoding="cp1252")
+    with pytest.raises(TorchvetError, match="line 3 is damaged: it is not UTF-8 or UTF-16 text"):
+        read_results(path)
+
+
+def test_what_is_over_a_limit_is_refused_unread(tmp_path, monkeypatch):
+    def of_size(name, size):
+        with (tmp_path / name).open("wb") as file:
+            file.truncate(size)  # holes take no room, and are no JSON
+        return tmp_path / name
+
+    with pytest.raises(TorchvetError, match=r"big\.jsonl is over the limit of 2 GiB"):
+        read_results(of_size("big.jsonl", limits.RESULTS_FILE_BYTES + 1))
+    with pytest.raises(TorchvetError, match="line 1 is over the limit of 16 MiB for a line"):
+        read_results(of_size("big.jsonl", limits.RESULTS_FILE_BYTES))
+    with pytest.raises(TorchvetError, match="the 3 results files are over the limit of 4 GiB"):
+        results_files([of_size(f"{name}.jsonl", limits.RESULTS_FILE_BYTES) for name in "abc"])
+    with pytest.raises(TorchvetError, match="over the limit of 64 MiB"):
+        Baseline.read(of_size("baseline.json", limits.DOCUMENT_BYTES + 1))
+    monkeypatch.setattr(limits, "RESULTS_FILES", 3)
+    with pytest.raises(TorchvetError, match="over the limit of 3 files"):
+        results_files([tmp_path])
+
+
+def test_a_message_of_any_length_can_be_read_back(tmp_path):
+    path = write(tmp_path / "r.jsonl", backend(), check("a::x", "fail", f"start {'x' * limits.LINE_CHARACTERS} stack"))
+    message = read_results(path).runs[0].records[-1].message
+    assert message.startswith("start") and "characters left out" in message and message.endswith("stack")
 
 
 def test_earlier_files_are_all_kept(tmp_path):

@@ -1,0 +1,34 @@
+import pytest
+from samples import device
+
+from torchvet.report.terminal import summary
+from torchvet.results import tiers
+
+
+def test_the_terminal_does_not_read_markup():
+    assert "[bold]GPU[/x] :smile:" in summary(
+        [device({"device::a": "pass"}, device_name="[bold]GPU[/x] :smile:")], colour=False
+    )
+
+
+@pytest.mark.parametrize(
+    ("outcome", "status"),
+    [
+        ("pass", "earned"),
+        ("fail", "not earned"),
+        ("timeout", "not earned"),
+        ("unsupported", "not earned"),
+        ("skip", "not established"),
+        ("notrun", "not established"),
+    ],
+)
+def test_one_check_decides_its_tier_and_those_above(outcome, status):
+    blocker = tiers.members("training")[-1]
+    results = device(dict.fromkeys(tiers.members("mixed-precision"), "pass") | {blocker: outcome})
+    assessed = tiers.assess(results.checks)
+    assert [assessed[name].status for name in ("inference", "training", "mixed-precision")] == [
+        "earned",
+        status,
+        status,
+    ]
+    assert (f"{outcome}: {blocker}" in summary([results], colour=False)) == (outcome not in ("pass", "notrun"))
