@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -48,8 +48,9 @@ def trials_of(case: Case, seed: int) -> Trials:
     if case.form == "in_place":
         samples = [sample for sample in samples if isinstance(sample.args[0], Tensor) and not sample.broadcasts]
     chosen = samples if takes_all else _few(samples, _FEW[case.form])
-    telling = _most_telling(chosen)
     model = _most_telling([*filter(_takes_any_shape, chosen)])
+    chosen = sorted([*chosen, *_missing_shapes(model, chosen, case.form)], key=lambda sample: sample.size)
+    telling = _most_telling(chosen)
     for place, sample in enumerate([*chosen, *_on_the_steps(model, case.form), *_long(model)]):
         trial = _in_form(operator, sample, case.form)
         yield trial
@@ -135,9 +136,32 @@ def _long(sample: Trial | None) -> list[Trial]:
     """OpInfo's elementwise samples all fit in a kernel's first block."""
     if sample is None or not (sample.elementwise or sample.operator in traits.ELEMENTWISE_RANDOM):
         return []
+    return _refilled(sample, [(_LONG,)])
+
+
+def _missing_shapes(model: Trial | None, chosen: Sequence[Trial], form: str) -> list[Trial]:
+    """Some elementwise entries have only a vector, which cannot be transposed, and others only a matrix."""
+    if model is None or not model.elementwise:
+        return []
+
+    def kind(shape: Sequence[int]) -> int:
+        return -1 if 0 in shape else min(sum(size > 1 for size in shape), 2)
+
+    present = {kind(sample.tensors[0].shape) for sample in chosen if sample.tensors}
+    wanted: list[tuple[int, ...]] = [(5, 7), (0, 3), ()] if form == "forward" else [(5, 7)]
+    return _refilled(model, [shape for shape in wanted if kind(shape) not in present])
+
+
+def _refilled(sample: Trial, shapes: Iterable[tuple[int, ...]]) -> list[Trial]:
+    """The sample in other shapes. Its own values are repeated, since they lie in the operator's domain."""
+
+    def refill(shape: tuple[int, ...], tensor: Tensor) -> Tensor:
+        size = math.prod(shape)
+        return torch.cat([tensor.flatten()] * (size // tensor.numel() + 1))[:size].reshape(shape).clone()
+
     if not all(tensor.numel() for tensor in sample.tensors):
         return []
-    return [sample.with_tensors(lambda tensor: torch.cat([tensor.flatten()] * -(-_LONG // tensor.numel()))[:_LONG])]
+    return [replace(sample.with_tensors(partial(refill, shape)), broadcasts=False) for shape in shapes]
 
 
 def _on_the_steps(sample: Trial | None, form: str) -> list[Trial]:
