@@ -17,8 +17,12 @@ from torchvet.supervisor.child import Child, Died
 from torchvet.supervisor.limits import Limits
 from torchvet.supervisor.link import Message
 
-# One vendor's broken plugin must not break `import torch` for every other backend.
-DEFAULT_ENVIRONMENT = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+DEFAULT_ENVIRONMENT = {
+    # One vendor's broken plugin must not break `import torch` for every other backend.
+    "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
+    # The profiler's notices would crowd the backend's own words out of a failure's last output.
+    "KINETO_LOG_LEVEL": "6",
+}
 # Whatever the user has set: assertions must run, and their pytest settings must not reach the checks.
 _FIXED_ENVIRONMENT = {
     "PYTHONOPTIMIZE": "",
