@@ -2,6 +2,7 @@
 
 A script must fail on the device, and succeed with the CPU in the device's place. Each runs in a process of its own,
 in which torchvet cannot be imported. To save time those are forked from one that has imported torch.
+A defect that needs the calls of earlier checks is shown by the script that its baseline entry names.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ from typing import Any
 import click
 import psutil
 
+_REPORTS = Path(__file__).resolve().parents[1] / "reports"
+_SUCCEEDS = "its script succeeds"
 _MOST_SECONDS = 120
 _MOST_MEMORY = 3 * 2**30
 
@@ -56,7 +59,7 @@ def doubt(script: str, outcome: str) -> tuple[str, str]:
     if not script:
         return "there is no script", ""
     if not (failure := failure_of(script)):
-        return "its script succeeds", ""
+        return _SUCCEEDS, ""
     if failure.startswith("status -") and outcome == "fail":
         return "its script crashes, which the check did not", failure
     # Without the vendor's package, which is slow to load and has no part in this.
@@ -65,6 +68,15 @@ def doubt(script: str, outcome: str) -> tuple[str, str]:
     if on_cpu := failure_of(f"import base64, zlib, torch\n{control}"):
         return f"its script fails on the CPU too: {on_cpu}", failure
     return "", failure
+
+
+def named_script(backend: str, check: str) -> str:
+    from torchvet.results.baseline import Baseline
+
+    path = _REPORTS / "baselines" / f"{backend}.json"
+    entry = Baseline.read(path).backends[backend].get(check) if path.exists() else None
+    found = re.search(r"defects/[\w/]+\.py", entry.reason) if entry else None
+    return (_REPORTS / found[0]).read_text(encoding="utf-8") if found else ""
 
 
 @click.command(help=__doc__)
@@ -87,13 +99,17 @@ def main(backend: str, results: Path | None, part: str, verbose: bool) -> None:
     multiprocessing.set_forkserver_preload(["torch", "click", "psutil", *(["torch_xla"] if backend == "xla" else [])])
     failures = [one for one in device.checks.values() if one.area == "operators" and one.outcome in DEFECTS]
     failures = [check for check in failures if part in check.id]
-    doubts = 0
+    doubts = by_name = 0
     for check in failures:
         why, failure = doubt(check.reproducer, check.outcome)
+        if why == _SUCCEEDS and (failure := failure_of(named_script(backend, check.id))):
+            why, by_name = "", by_name + 1
         doubts += bool(why)
         if why or verbose:
             click.echo(f"{'NOT SHOWN' if why else 'shown'} {check.id}: {why or failure}")
-    click.echo(f"{len(failures) - doubts} of {len(failures)} failures on {backend} are shown by their scripts.")
+    own = len(failures) - doubts - by_name
+    click.echo(f"Of {len(failures)} failures on {backend}, {own} are shown by their own scripts,", nl=False)
+    click.echo(f" and {by_name} by scripts that the baseline names.")
     sys.exit(bool(doubts))
 
 

@@ -19,6 +19,7 @@ from torchvet.operators.observing import CPU, invariant_of, is_written, observe,
 from torchvet.operators.trials import Trial
 from torchvet.results.text import anonymous, printable
 
+_NOT_SHOWN = 'print("The defect did not show. It is mended, or it needs the calls of earlier checks.")'
 _ENDINGS = {
     "raises": 'run(DEVICE)\nrun("cpu")',
     "breaks": (
@@ -55,7 +56,7 @@ class ScriptWriter:
 
     def write(self, trial: Trial, wrong: Wrong) -> str:
         body = textwrap.indent("\n".join(_run(trial, wrong)), "    ")
-        code = f"def run(device):\n{body}\n\n\nDEVICE = {self._device!r}\n{_ending(trial, wrong)}\n"
+        code = f"def run(device):\n{body}\n\n\nDEVICE = {self._device!r}\n{_ending(trial, wrong)}\n{_NOT_SHOWN}\n"
         remarks = [str(trial), wrong.message[:1].upper() + wrong.message[1:], "", *self._environment]
         header = "\n".join(f"# {' '.join(printable(anonymous(line)).split())}".rstrip() for line in remarks)
         imports = "import base64\nimport zlib\n" if "zlib." in code else ""
