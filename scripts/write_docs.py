@@ -11,6 +11,7 @@ from suite import ROOT, all_checks
 
 from torchvet.plugin.messages import Check
 from torchvet.results import tiers
+from torchvet.results.operators import TEMPLATES
 from torchvet.results.vocabulary import TIERS
 from torchvet.sim.faults import Fault, catalogue
 
@@ -25,6 +26,7 @@ def checks_page(checks: Sequence[Check]) -> Iterator[str]:
     functions = {check.id.partition("[")[0] for check in checks}
     yield f"# Checks\n\n{NOTICE}"
     yield f"{len(functions)} checks with {len(checks)} cases. A case's id is `area::check[case]`."
+    yield f"{len(TEMPLATES)} of these stand for all the entries of [OpInfo](operators.md), whose number follows torch."
     yield f"The last column names the lowest [tier](running.md#tiers) (version {tiers.version()}) that needs the check."
     lowest_tier = {name: tier for tier in reversed(TIERS) for name in tiers.members(tier)}
     for area, in_area in groupby(checks, key=lambda check: check.area):

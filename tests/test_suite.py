@@ -10,6 +10,7 @@ from torchvet.plugin.runner import SupervisedRunner
 from torchvet.plugin.targets import Targets
 from torchvet.results import tiers
 from torchvet.results.baseline import Baseline
+from torchvet.results.operators import AREA, case_of
 from torchvet.results.vocabulary import TIERS, WENT_WRONG
 from torchvet.supervisor.limits import Limits
 
@@ -41,14 +42,18 @@ def test_checks_know_no_vendor():
     names = "|".join(name for name in registered() if name != "cpu")
     pattern = re.compile(rf"""["']({names})["':]|torch\.({names})\b|torchvet\.sim""")
     sources = [*ROOT.glob("conformance/*/*.py"), *ROOT.glob("src/torchvet/probes/*.py")]
+    sources += ROOT.glob("src/torchvet/operators/*.py")
     assert [path.name for path in sources if pattern.search(path.read_text(encoding="utf-8"))] == []
 
 
 @pytest.mark.parametrize("path", BASELINES, ids=lambda path: path.stem)
 def test_a_baseline_covers_the_suite_and_confirms_each_defect(checks, path):
     [expectations] = Baseline.read(path).backends.values()
-    assert expectations.keys() == {name for name, check in checks.items() if check.level != "full"}
+    # OpInfo's entries differ between releases of torch.
+    covered = {case.template if (case := case_of(name)) else name for name in expectations}
+    assert covered == {name for name, check in checks.items() if check.level != "full"}
     for name, expected in expectations.items():
-        if WENT_WRONG & set(expected.outcomes):
+        # An operator's failure brings its own script, which `nox -s reproducers` runs.
+        if WENT_WRONG & set(expected.outcomes) and ("defects/" in expected.reason or not name.startswith(AREA)):
             scripts = re.findall(r"defects/[\w/]+\.py", expected.reason)
             assert scripts and all((ROOT / "reports" / script).is_file() for script in scripts), name
