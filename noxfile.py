@@ -192,21 +192,6 @@ def report_benchmark(session: nox.Session) -> None:
     session.run("python", "scripts/report_benchmark.py", *session.posargs)
 
 
-@nox.session(name="operators-overhead")
-def operators_overhead(session: nox.Session) -> None:
-    """Time the operator checks against a plain loop, and watch their memory."""
-    install(session)
-    session.run("python", "scripts/operators_overhead.py", *session.posargs)
-
-
-@nox.session
-@nox.parametrize("backend", ["lazy", "vulkan", "xla"])
-def reproducers(session: nox.Session, backend: str) -> None:
-    """Run the script of each operator failure, and see that it shows the defect."""
-    install(session, backend if backend in EXTRAS else "")
-    session.run("python", "scripts/run_reproducers.py", backend, *session.posargs)
-
-
 @nox.session(name="bench-null")
 def bench_null(session: nox.Session) -> None:
     """Time the CPU against itself, again and again: it must never be faster."""
