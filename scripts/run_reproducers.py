@@ -2,7 +2,7 @@
 
 A script must fail on the device, and succeed with the CPU in the device's place. Each runs in a process of its own,
 in which torchvet cannot be imported. To save time those are forked from one that has imported torch.
-A defect that needs the calls of earlier checks is shown by the script that its baseline entry names.
+A defect that needs earlier calls is shown by the script that its baseline entry names.
 """
 
 from __future__ import annotations

@@ -19,7 +19,7 @@ from torchvet.operators.observing import CPU, invariant_of, is_written, observe,
 from torchvet.operators.trials import Trial
 from torchvet.results.text import anonymous, printable
 
-_NOT_SHOWN = 'print("The defect did not show. It is mended, or it needs the calls of earlier checks.")'
+_NOT_SHOWN = 'print("The defect did not show. It is mended, or it needs the calls that came before it.")'
 _ENDINGS = {
     "raises": 'run(DEVICE)\nrun("cpu")',
     "breaks": (
