@@ -91,6 +91,11 @@ def test_columns_pair_up_across_versions_and_a_lost_backend_is_a_regression(tmp_
     assert diff(tmp_path, "--allow-missing") == (1, [("backend lost", "dml")])
 
 
+def test_the_verdict_names_new_failures_though_they_are_no_regression(tmp_path):
+    between(tmp_path, [], [check("a::x", "crash"), check("a::y", "pass")])
+    assert torchvet("diff", tmp_path / "old", tmp_path / "new").output.endswith("1 new result went wrong.\n")
+
+
 def test_nothing_in_common_is_no_success(tmp_path):
     for side in ("old", "new"):
         write_run(tmp_path / side, available=False)

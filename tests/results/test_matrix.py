@@ -70,8 +70,29 @@ def test_a_pass_on_one_machine_hides_no_failure_on_another(tmp_path, order):
 def test_a_rerun_that_passes_hides_no_failure_but_a_later_run_does(tmp_path):
     write_run(tmp_path, records=[check("a::x", "fail"), check("a::x", "pass", attempt=2)])
     assert outcomes(matrix_of(tmp_path)) == {"a::x": "fail"}
+    assert matrix_of(tmp_path).notices == []
     write_run(tmp_path, records=[check("a::x", "pass")])
-    assert outcomes(matrix_of(tmp_path)) == {"a::x": "pass"}
+    matrix = matrix_of(tmp_path)
+    assert outcomes(matrix) == {"a::x": "pass"}
+    assert matrix.notices == ["On acme, a later run with the same versions replaced the failure of a::x."]
+
+
+def test_a_column_says_how_much_was_asked_for(tmp_path):
+    def scope_after(**options):
+        write_run(tmp_path, options=options)
+        return matrix_of(tmp_path).columns[0].scope
+
+    assert scope_after(level="full", keyword="matmul") == "chosen checks only"
+    assert scope_after(level="standard", areas=["rng"]) == "level standard"
+    assert scope_after(level="quick") == "level quick and standard"
+
+
+def test_a_backend_that_is_expected_by_its_alias_gets_no_second_column(tmp_path):
+    matrix = matrix_of(write_run(tmp_path, "cuda"), expected=["ROCm", "directml"])
+    assert {column.name: matrix.state(column) for column in matrix.columns} == {
+        "cuda": "incomplete",
+        "dml": "no results",
+    }
 
 
 def test_versions_systems_and_cards_get_columns_named_by_what_differs(tmp_path):

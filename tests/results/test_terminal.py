@@ -5,10 +5,9 @@ from torchvet.report.terminal import summary
 from torchvet.results import tiers
 
 
-def test_the_terminal_does_not_read_markup():
-    assert "[bold]GPU[/x] :smile:" in summary(
-        [device({"device::a": "pass"}, device_name="[bold]GPU[/x] :smile:")], colour=False
-    )
+def test_a_devices_name_is_no_markup_and_starts_no_line():
+    results = device({"device::a": "pass"}, device_name="[bold]GPU[/x] :smile:\nTier training: earned")
+    assert "acme: [bold]GPU[/x] :smile: Tier training: earned;" in summary([results], colour=False)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from torchvet.errors import clipped
 from torchvet.report.markup import document, table, text
 from torchvet.results.comparing import KINDS, Change, Comparison
 from torchvet.results.text import printable
+from torchvet.results.vocabulary import WENT_WRONG
 
 
 def regressions(comparisons: Sequence[Comparison]) -> int:
@@ -62,10 +63,13 @@ def as_json(comparisons: Sequence[Comparison]) -> str:
 
 
 def _verdict(comparisons: Sequence[Comparison]) -> str:
+    added = [change.new for one in comparisons for change in one.changes if change.kind == "new"]
+    wrong = sum(outcome.split()[0] in (*WENT_WRONG, "wrong", "failed") for outcome in added)
+    besides = f" {wrong:,} new result{'s' * (wrong > 1)} went wrong." if wrong else ""
     if count := regressions(comparisons):
-        return f"{count:,} regression{'s' * (count > 1)}."
+        return f"{count:,} regression{'s' * (count > 1)}.{besides}"
     if compared := sum(one.compared for one in comparisons):
-        return f"No regression in the {compared:,} results that both sides have."
+        return f"No regression in the {compared:,} results that both sides have.{besides}"
     return "The two sides have no result in common, so nothing is known."
 
 
@@ -85,7 +89,7 @@ def _notes(one: Comparison) -> list[str]:
     if not (one.old and one.new):
         return [f"Only the {'old' if one.old else 'new'} results have it."]
     old, new = (
-        {"device": column.backend.device_name, "system": column.os, **column.backend.versions}
+        {"device": column.backend.device_name, "system": column.os, "scope": column.scope, **column.backend.versions}
         for column in (one.old, one.new)
     )
     notes = [

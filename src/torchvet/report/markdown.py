@@ -51,6 +51,7 @@ def _conformance(matrix: Matrix, columns: Sequence[Column]) -> Iterator[str]:
         ["torch", *(text(column.backend.versions.get("torch", "unknown")) for column in columns)],
         ["System", *(text(column.os or "unknown") for column in columns)],
         ["Run", *(_state(matrix, column) for column in columns)],
+        ["Scope", *(column.scope or "none" for column in columns)],
         *([f"Tier: {name}", *(matrix.tiers[column][name].status for column in columns)] for name in TIERS),
         *([text(area), *(_cell(matrix.counts[column].get(area)) for column in columns)] for area in matrix.areas),
     ]

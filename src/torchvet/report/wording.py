@@ -31,7 +31,8 @@ def title(backend: BackendRecord) -> str:
 
 
 def introduce(backend: BackendRecord) -> str:
-    return f"{title(backend)}: {backend.device_name}; {versions(backend)}"
+    """On one line, so that a device's name cannot pass for a line of torchvet's own."""
+    return " ".join(f"{title(backend)}: {backend.device_name}; {versions(backend)}".split())
 
 
 def unavailability(backend: BackendRecord) -> str:

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from torchvet.results import operators
 from torchvet.results.records import CheckRecord
 from torchvet.results.text import printable
-from torchvet.results.vocabulary import SEVERITY
+from torchvet.results.vocabulary import SEVERITY, WENT_WRONG
 
 _BATCH = 500
 _TEXTS = ("run", "device", "backend", "id", "area", "outcome", "baseline", "message", "promise", "reproducer")
@@ -86,6 +86,11 @@ class CheckTable:
             judged = of_devices[of_devices["severity"] > SEVERITY.index("skip")]
             differ = judged.groupby(["column", "id"])["severity"].transform("nunique") > 1
             frame.loc[differ.index, "machines_differ"] = differ
+        frame["failed_earlier"] = False
+        if len(of_devices) < len(ranks):
+            went_wrong = frame["outcome"].isin(WENT_WRONG)
+            ever = went_wrong.groupby([ranks["column"], ranks["id"]]).transform("any")
+            frame["failed_earlier"] = ever & ~went_wrong
         return frame.take(standing.index.to_numpy()).reset_index(drop=True)
 
     def _take_waiting(self) -> None:

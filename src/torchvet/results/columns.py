@@ -12,6 +12,7 @@ from torchvet.errors import TorchvetError
 from torchvet.results import limits
 from torchvet.results.reading import DeviceResults, RungKey
 from torchvet.results.records import BackendRecord, BenchRecord, RunRecord
+from torchvet.results.vocabulary import LEVELS
 
 _SHARD = re.compile(r"(\d{1,4})/(\d{1,4})")
 
@@ -52,6 +53,16 @@ class Column:
         for device in self.devices:
             planned |= device.planned
         return planned
+
+    @property
+    def scope(self) -> str:
+        """How much was asked for: a few chosen checks that pass must not look like the whole suite."""
+        chosen = [run.options for run in self.runs if run.command == "check" and self.backend.available]
+        whole = [options for options in chosen if not any(map(options.get, ("checks", "keyword", "markers")))]
+        if chosen and not whole:
+            return "chosen checks only"
+        levels = [level for level in LEVELS if any(options.get("level") == level for options in whole)]
+        return f"level {' and '.join(levels)}" if levels else ""
 
     @property
     def cut_short(self) -> bool:

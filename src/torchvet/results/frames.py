@@ -21,7 +21,16 @@ StrPath = str | os.PathLike[str]
 _BACKEND_FIELDS = {"available", "reason", "simulated", "device_kind", "total_memory", "versions", "capabilities"}
 _BENCH_FIELDS = [name for name in BenchRecord.model_fields if name not in ("type", "run", "machine", "device")]
 _CHECK_FIELDS = ["column", "backend", "id", "area", "outcome", "baseline", "message", "promise", "duration", "seed"]
-_CHECK_FIELDS += ["attempt", "reproduced", "machines_differ", "measured", "reproducer", "run", "device"]
+_CHECK_FIELDS += [
+    "attempt",
+    "reproduced",
+    "machines_differ",
+    "failed_earlier",
+    "measured",
+    "reproducer",
+    "run",
+    "device",
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +70,7 @@ def backends(matrix: Matrix) -> pd.DataFrame:
             "torch": column.backend.versions.get("torch"),
             "os": column.os,
             "state": matrix.state(column),
+            "scope": column.scope,
             **{name: tier.status for name, tier in matrix.tiers[column].items()},
             **{outcome: matrix.total(column)[outcome] for outcome in OUTCOMES},
             **column.backend.model_dump(include=_BACKEND_FIELDS),

@@ -13,6 +13,7 @@ from typing import Literal
 
 import pandas as pd
 
+from torchvet.contract.registry import ALIASES
 from torchvet.errors import TorchvetError
 from torchvet.results import operators, tiers
 from torchvet.results.check_table import CheckTable
@@ -119,7 +120,7 @@ def read_matrix(paths: Sequence[Path], warn: Callable[[str], None], expected: Se
         runs = in_order(read_runs(paths, warn, table.add))
     devices = merge(runs)
     present = {name.lower() for device in devices for name in (device.backend.backend, device.backend.adapter)}
-    for name in sorted({name.lower() for name in expected} - present):
+    for name in sorted(set(map(_without_alias, expected)) - present):
         reason = "No results were given for this backend."
         devices.append(DeviceResults(BackendRecord(backend=name, device=name, available=False, reason=reason)))
     if not devices:
@@ -130,7 +131,21 @@ def read_matrix(paths: Sequence[Path], warn: Callable[[str], None], expected: Se
         {str(device.backend.device): place for place, column in enumerate(columns) for device in column.devices},
         [column.name for column in columns],
     )
-    return Matrix(columns, checks, list(_lost_runs(runs)))
+    return Matrix(columns, checks, [*_lost_runs(runs), *_replaced_defects(columns, checks)])
+
+
+def _without_alias(backend: str) -> str:
+    name, colon, index = backend.lower().partition(":")
+    return f"{ALIASES.get(name, name)}{colon}{index}"
+
+
+def _replaced_defects(columns: Sequence[Column], checks: pd.DataFrame) -> Iterator[str]:
+    """The versions are the same, so it may be a flake that was run until it passed."""
+    replaced = checks.loc[checks["failed_earlier"], ["column", "id"]]
+    for column in columns:
+        if names := replaced.loc[replaced["column"] == column.name, "id"].tolist():
+            which = f"{names[0]} and {len(names) - 1:,} more" if len(names) > 1 else names[0]
+            yield f"On {column.title}, a later run with the same versions replaced the failure of {which}."
 
 
 def _lost_runs(runs: Sequence[Run]) -> Iterator[str]:

@@ -27,7 +27,17 @@ from torchvet.results.vocabulary import TIERS, WENT_WRONG
 
 _MAPPED = ("operator", "dtype", "support")
 _LISTED = ("id", "area", "outcome", "baseline", "message", "promise")
-_DETAILS = ("run", "device", "duration", "seed", "attempt", "reproduced", "machines_differ", "reproducer")
+_DETAILS = (
+    "run",
+    "device",
+    "duration",
+    "seed",
+    "attempt",
+    "reproduced",
+    "machines_differ",
+    "failed_earlier",
+    "reproducer",
+)
 _DETAILS_A_BLOCK = 2000
 # Fewer than these are packed well, and more are packed quickly.
 _FEW_CHECKS = 30_000

@@ -71,6 +71,7 @@ function measurements(measured) {
 function caveats(check) {
   return [
     check.baseline === "flaky" && notice("Flaky: a rerun in a fresh worker gave another outcome. This is the worst of them."),
+    check.failed_earlier && notice("It went wrong in an earlier run with the same versions, so it may be flaky."),
     check.machines_differ && notice("Like devices gave different outcomes. This is the worst of them."),
   ];
 }
