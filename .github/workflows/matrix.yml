@@ -28,8 +28,9 @@ jobs:
         include:
           - {backend: cpu, os: ubuntu-24.04, torch: "2.4.1", baseline: cpu-torch2.4}
           - {backend: cpu, os: ubuntu-24.04, torch: "2.13.0", baseline: cpu}
-          - {backend: lazy, os: ubuntu-24.04, torch: "2.4.1", baseline: lazy-torch2.4}
-          - {backend: lazy, os: ubuntu-24.04, torch: "2.13.0", baseline: lazy}
+          # lazy's defects are not of one system, and without a baseline they would fail every run.
+          - {backend: lazy, torch: "2.4.1", baseline: lazy-torch2.4}
+          - {backend: lazy, torch: "2.13.0", baseline: lazy}
           - {backend: sim, os: ubuntu-24.04, torch: "2.13.0"}
           - {backend: vulkan, os: ubuntu-24.04, torch: "2.13.0", baseline: vulkan}
           - {backend: mps, os: macos-14, torch: "2.4.1"}

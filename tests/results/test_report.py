@@ -54,7 +54,8 @@ def test_nothing_but_a_pass_looks_like_one(tmp_path):
         (tier_checks(), "Yes", "Not measured"),
         ([*tier_checks(), rung(1, 0.5), rung(2, 3)], "Yes", "Yes"),
         ([*tier_checks(), rung(2, 3), rung(2, 0.5, workload="cnn")], "Yes", "For some models"),
-        ([*tier_checks(), rung(1, 0.2), rung(2, 0.5)], "Yes", "No"),
+        ([*tier_checks(), rung(1, 0.2), rung(2, 0.5, stopped="budget")], "Yes", "Not at these sizes"),
+        ([*tier_checks(), rung(1, 0.5), rung(2, 0.2, stopped="never")], "Yes", "No"),
         ([*tier_checks(), rung(1, 0.2), rung(2, 2, spread=3)], "Yes", "No clear win"),
         ([*tier_checks(), rung(1, 3, mode="inference")], "Yes", "Not measured"),
         ([*tier_checks(), rung(1, 3), rung(2, verdict="wrong")], "In doubt", "Faster, but not shown to be right"),
@@ -102,8 +103,8 @@ def test_text_from_a_backend_stays_text_in_every_file(tmp_path, text):
 
 
 def test_markdown_fits_a_job_summary_and_says_what_it_left_out(tmp_path):
-    for number in range(16):
-        write_run(tmp_path, f"b{number}", [check(f"a::{n}{'&' * 300}", "fail", "<" * 300) for n in range(60)])
+    for number in range(40):
+        write_run(tmp_path, f"b{number}", [check(f"a::{n}{'&' * 300}", "fail", "<" * 300) for n in range(30)])
     text = markdown(matrix_of(tmp_path))
     assert 900_000 < len(text.encode()) < 2**20
     assert "| b9 |" in text and "The HTML page has 10 more" in text and "The rest is left out" in text

@@ -72,17 +72,24 @@ def is_worth_it(matrix: Matrix, column: Column) -> Answer:
         return Answer("bad", "No", "No training step could be timed: each failed or was wrong.")
     speedups = [speedup for ladder in ladders for speedup in ladder.speedups]
     span = " to ".join(dict.fromkeys(map(wording.factor, (min(speedups), max(speedups)))))
-    if all(rung.verdict == "slower" for rung in timed):
-        return Answer("bad", "No", f"Slower at every size timed: {span} the CPU's speed.")
-    return Answer("doubt", "No clear win", f"At no size timed was it clearly faster: {span} the CPU's speed.")
+    untimed = [_name(ladder.rungs[0]) for ladder in ladders if not ladder.speedups]
+    figures = f"up to size {max(rung.size for rung in timed)}: {span} the CPU's speed."
+    figures += f" It failed on {_some(untimed)}." if untimed else ""
+    if any(rung.verdict != "slower" for rung in timed):
+        return Answer("doubt", "No clear win", f"Never clearly faster, {figures}")
+    # Every GPU loses on a small enough model, so only ladders that stopped for good say no.
+    if all(ladder.rungs[-1].stopped == "never" for ladder in ladders if ladder.speedups):
+        return Answer("bad", "No", f"Slower, and not catching up, {figures}")
+    return Answer("doubt", "Not at these sizes", f"Slower at every size timed, {figures}")
+
+
+def _name(rung: BenchRecord) -> str:
+    return rung.workload if rung.precision == "float32" else f"{rung.workload} in {rung.precision}"
 
 
 def _about_wins(winners: list[Ladder], tried: int, is_sound: bool) -> Answer:
-    def name(rung: BenchRecord) -> str:
-        return rung.workload if rung.precision == "float32" else f"{rung.workload} in {rung.precision}"
-
     best = wording.factor(max(rung.speedup or 0 for ladder in winners for rung in ladder.winning))
-    starts = _some([f"{name(ladder.winning[0])} from size {ladder.winning[0].size}" for ladder in winners])
+    starts = _some([f"{_name(ladder.winning[0])} from size {ladder.winning[0].size}" for ladder in winners])
     share = f" on {len(winners)} of {tried} workloads" if tried > 1 else ""
     detail = f"Faster{share}: {starts}. Up to {best} the CPU's speed."
     if not is_sound:

@@ -14,7 +14,7 @@ from torchvet.results.matrix import Matrix
 from torchvet.results.vocabulary import TIERS, WENT_WRONG, Outcome
 
 HEADING = "# torchvet matrix"
-_MOST_FAILURES = 50
+_MOST_FAILURES = 20
 # More would not fit a screen, and go into a further table.
 _COLUMNS_A_TABLE = 8
 
