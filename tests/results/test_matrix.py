@@ -83,7 +83,7 @@ def test_a_column_says_how_much_was_asked_for(tmp_path):
         return matrix_of(tmp_path).columns[0].scope
 
     assert scope_after(level="full", keyword="matmul") == "chosen checks only"
-    assert scope_after(level="standard", areas=["rng"]) == "level standard"
+    assert scope_after(level="standard", areas=["rng"]) == "level standard, chosen areas"
     assert scope_after(level="quick") == "level quick and standard"
 
 

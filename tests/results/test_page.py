@@ -46,7 +46,7 @@ def report(tmp_path_factory):
         *(rung(size, speedup) for size, speedup in ((1, 0.5), (2, 1), (4, 2), (8, 4))),
     ]
     write_run(folder, "acme", acme, options={"seed": 7})
-    write_run(folder, "cut", [check("streams::wait", "pass")], ended=False, planned={"streams": 3})
+    write_run(folder, "cut", [check("streams::wait", "pass")], ended=False, planned={"streams": 3, "leaks": 1})
     write_run(folder, "dml", available=False, reason=HOSTILE)
     odd = check(f"device::it's {HOSTILE}", "fail", HOSTILE, promise=HOSTILE, measured={HOSTILE: HOSTILE, "curves": [1]})
     write_run(folder, "odd", [odd, rung(1, 2, workload=HOSTILE)], device_name=HOSTILE, versions={"torch": HOSTILE})
@@ -136,7 +136,7 @@ def test_search_and_filters_narrow_the_list_and_live_in_the_address(visit):
     page.locator("select[name=outcome]").select_option("nopass")
     expect(page.locator(".checks .mark")).to_contain_text(["skip"])
     assert page.url.endswith("#checks?q=wait&outcome=nopass")
-    expect(page.locator("#view")).to_contain_text("cut: 2 planned checks left no record")
+    expect(page.locator("#view")).to_contain_text("cut: 3 planned checks left no record")
     expect(visit("#checks?column=cut&tier=inference").locator(".notice").last).to_contain_text("checks did not run")
 
 
@@ -169,6 +169,7 @@ def test_the_speed_chart_has_intervals_and_marks_the_crossover(visit):
 
     assert middle(".crossover")[0] == pytest.approx(middle(".point", 2)[0], abs=1)
     assert middle(".point", 0)[1] > middle(".reference")[1] > middle(".point", 2)[1]
+    expect(visit("#speed?workload=mlp training, float32").locator("figure h4")).to_have_text(["acme"])
 
 
 def test_a_leak_has_a_rising_curve(visit):
@@ -176,6 +177,7 @@ def test_a_leak_has_a_rising_curve(visit):
     expect(figure).to_contain_text("leaks +100 KB a step")
     heights = [float(point.split(",")[1]) for point in figure.locator("polyline").get_attribute("points").split()]
     assert heights[0] > heights[1] > heights[2]
+    expect(visit("#memory?column=cut").locator("#view .notice")).to_contain_text("no curve: 1 notrun")
 
 
 def test_text_from_a_backend_stays_text(visit):

@@ -31,10 +31,7 @@ def can_train(matrix: Matrix, column: Column) -> Answer:
     results = matrix.tiers[column]
     tier = results["training"]
     if not tier.earned:
-        blockers = wording.tally(Counter(tier.blockers.values()))
-        needed = len(tiers.members(tier.name))
-        detail = f"It passed {needed - len(tier.blockers)} of the {needed} checks that training needs: {blockers}."
-        detail += " Inference is earned." if results["inference"].earned else ""
+        detail = _about_blockers(tier) + " Inference is earned." * results["inference"].earned
         return (
             Answer("bad", "No", detail) if tier.status == "not earned" else Answer("doubt", "Not established", detail)
         )
@@ -46,6 +43,14 @@ def can_train(matrix: Matrix, column: Column) -> Answer:
     further = " and ".join(words for name, words in _FURTHER_TIERS.items() if results[name].earned)
     sentences = [f"Also {further}." if further else "In float32, on one device.", _other_trouble(matrix, column)]
     return Answer("good", "Yes", " ".join(filter(None, sentences)))
+
+
+def _about_blockers(tier: tiers.TierResult) -> str:
+    needed, blockers = len(tiers.members(tier.name)), Counter(tier.blockers.values())
+    if blockers["notrun"] == needed:
+        return f"None of the {needed} checks that {tier.name} needs was run."
+    passed = needed - blockers.total()
+    return f"Of the {needed} checks that {tier.name} needs, {passed} pass, {wording.tally(blockers)}."
 
 
 def contradicting_rung(column: Column) -> BenchRecord | None:

@@ -39,12 +39,17 @@ class Column:
         return _system(self.devices[0])
 
     @property
-    def title(self) -> str:
+    def label(self) -> str:
         names = {device.backend.backend for device in self.devices}
-        name = self.backend.backend if len(names) == 1 else self.backend.adapter
-        if notes := ", ".join(filter(None, ["simulated" * self.backend.simulated, self.qualifier])):
-            return f"{name} ({notes})"
-        return name
+        return self.backend.backend if len(names) == 1 else self.backend.adapter
+
+    @property
+    def notes(self) -> str:
+        return ", ".join(filter(None, ["simulated" * self.backend.simulated, self.qualifier]))
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} ({self.notes})" if self.notes else self.label
 
     @cached_property
     def planned(self) -> Counter[str]:
@@ -62,7 +67,8 @@ class Column:
         if chosen and not whole:
             return "chosen checks only"
         levels = [level for level in LEVELS if any(options.get("level") == level for options in whole)]
-        return f"level {' and '.join(levels)}" if levels else ""
+        narrowed = ", chosen areas" * all(options.get("areas") for options in whole)
+        return f"level {' and '.join(levels)}{narrowed}" if levels else ""
 
     @property
     def cut_short(self) -> bool:

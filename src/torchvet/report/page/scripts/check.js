@@ -122,10 +122,10 @@ async function checkView({ column: name, id = "" }) {
     check.promise && [html("h3", null, "Promise"), html("p", { class: "panel padded" }, check.promise)],
     check.message && copyable("What happened", check.message),
     measurements(check.measured),
-    check.reproducer && copyable("Reproducer, in plain torch", check.reproducer),
     copyable(column.isWindows ? "Run it again, in PowerShell" : "Run it again", rerunCommand(column, source, id)),
     html("h3", null, "On each backend"),
     elsewhere,
+    check.reproducer && copyable("Reproducer, in plain torch", check.reproducer),
     html("h3", null, "Record"),
     factList([
       ["Needed for tiers", needing.join(", ")],

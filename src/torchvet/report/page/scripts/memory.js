@@ -74,6 +74,9 @@ async function drawCurves(state) {
     const chosen = leaking.length || state.show ? leaking : all.slice(0, 1);
     found.push(...chosen.map((curve) => ({ curve, measured, id: valueAt(checks.id, row) })));
   }
+  const planned = Object.values(column.counts.get("leaks") ?? {}).reduce((sum, count) => sum + count, 0);
+  const recorded = checks.area.codes.filter((_, row) => valueAt(checks.area, row) === "leaks").length;
+  for (let left = planned - recorded; left > 0; left--) without.push("notrun");
   found.sort((one, other) => Boolean(other.curve.leaks) - Boolean(one.curve.leaks));
   const cards = found.slice(0, CURVES_A_PAGE).map(({ curve, measured, id }) => curveCard(curve, measured, checkLink(column, id)));
   const tally = [...new Set(without)].map((outcome) => `${without.filter((one) => one === outcome).length} ${outcome}`);

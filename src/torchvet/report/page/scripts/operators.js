@@ -80,7 +80,8 @@ async function operatorsView(state) {
   const title = heading("Operators by dtype");
   if (!checked.length) return [title, notice("These results hold no checks of the area operators.")];
   state.column ||= (checked.find((column) => column.supports.wrong || column.supports.fatal) ?? checked[0]).name;
-  const kinds = summary.supports;
+  // The worst first, since a narrow screen shows only the first few.
+  const kinds = summary.supports.toReversed();
   const totals = table(
     "totals",
     ["Backend", ...kinds.map(({ name, sign, meaning }) => mark(name, sign, meaning))],

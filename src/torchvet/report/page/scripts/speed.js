@@ -73,12 +73,12 @@ function speedChart(ladder, timed) {
   );
 }
 
-function ladderCard(ladder) {
+function ladderCard(ladder, title) {
   const timed = ladder.rungs.filter((rung) => rung.speedup);
   const headings = ["Size", "Against the CPU", "CPU step", "Device step", "Device rate", "Cold start", "Paid back"];
   const rows = timed.map((rung) => [rung.size, rung.words, rung.cpuStep, rung.deviceStep, rung.rate, rung.coldStart, rung.payback]);
   return chartCard(
-    ladder.name,
+    title,
     ladder.summary,
     timed.length > 0 && speedChart(ladder, timed),
     ladder.stopped && html("p", null, `Stopped: ${ladder.stopped}.`),
@@ -107,12 +107,13 @@ async function speedView(state) {
       .filter((column) => !name || column.name === name)
       .map((column) => [column, column.ladders.filter((ladder) => !workload || ladder.name === workload)])
       .filter(([, ladders]) => ladders.length);
+    const section = (words, cards) => [html("h3", null, words), html("div", { class: "charts" }, cards)];
     return {
-      count: `${counted(groups.flatMap(([, ladders]) => ladders).length, "workload")}.`,
-      content: groups.map(([column, ladders]) => [
-        html("h3", null, column.title),
-        html("div", { class: "charts" }, ladders.map(ladderCard)),
-      ]),
+      count: `${counted(groups.flatMap(([, ladders]) => ladders).length, "ladder")}.`,
+      // One workload's ladders stand side by side, so that backends can be compared.
+      content: workload
+        ? section(workload, groups.map(([column, [ladder]]) => ladderCard(ladder, column.title)))
+        : groups.map(([column, ladders]) => section(column.title, ladders.map((ladder) => ladderCard(ladder, ladder.name)))),
     };
   }
 
