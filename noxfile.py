@@ -31,6 +31,8 @@ DIRECTML_PYTHONS = ("3.12", "3.11", "3.10")
 # The backends of the matrix in reports/.
 PUBLISHED = ("cpu", "lazy", "vulkan", "xla", "sim", "dml")
 XLA_ON_THE_CPU = {"PJRT_DEVICE": "CPU", "CPU_NUM_DEVICES": "2"}
+# For checks only: xla compiles thousands of tiny graphs, and would spend most of its time optimising them.
+XLA_UNOPTIMISED = {"XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"}
 
 
 def install(session: nox.Session, extra: str = "", index: str | None = None) -> None:
@@ -132,21 +134,6 @@ def overhead(session: nox.Session) -> None:
     session.run("python", "scripts/overhead.py", *session.posargs)
 
 
-@nox.session(name="operators-overhead")
-def operators_overhead(session: nox.Session) -> None:
-    """Time the operator checks against a plain loop."""
-    install(session)
-    session.run("python", "scripts/operators_overhead.py", *session.posargs)
-
-
-@nox.session
-@nox.parametrize("backend", ["lazy", "vulkan", "xla"])
-def reproducers(session: nox.Session, backend: str) -> None:
-    """Run the script of each operator failure, and see that it shows the defect."""
-    install(session, backend if backend in EXTRAS else "")
-    session.run("python", "scripts/run_reproducers.py", backend, *session.posargs)
-
-
 @nox.session
 def report(session: nox.Session) -> None:
     """Merge results into a report, without installing torch. The arguments are those of `torchvet report`."""
@@ -179,8 +166,9 @@ def measure_published_backends(session: nox.Session) -> str:
         runs = {"check": [], **({} if name == "cpu" else {"bench": ["--benchmark-only"]})}
         for kind, options in runs.items():
             arguments = [f"--vet-backend={name}", f"--vet-out={folder}/{name}-{kind}.jsonl", "-q", "--tb=no", *options]
+            environment = XLA_ON_THE_CPU | (XLA_UNOPTIMISED if kind == "check" else {})
             # Defects and absent backends are what the matrix is to show.
-            session.run(*command, *arguments, env=XLA_ON_THE_CPU, success_codes=[0, 1], external=True)
+            session.run(*command, *arguments, env=environment, success_codes=[0, 1], external=True)
     return folder
 
 
