@@ -38,6 +38,14 @@ def test_format_1_opens_whole():
     assert (lazy.cut_short, dml.backend.available) == (False, False)
 
 
+def test_format_1_opens_with_its_shard_attempts_reproducer_and_curves():
+    [lazy] = merge(read_results(FORMAT_1.with_name("format-1-details.jsonl")).runs)
+    leak, operator = lazy.checks.values()
+    assert (lazy.runs[0].options["shard"], operator.attempts) == ("1/1", ("fail", "fail"))
+    assert "masked_fill" in operator.reproducer
+    assert leak.measured["curves"][0]["name"] == "host memory"
+
+
 @pytest.mark.parametrize(
     "resave",
     [

@@ -11,7 +11,11 @@ from torchvet.results.writing import ResultsWriter
 jsonschema = pytest.importorskip("jsonschema")
 PUBLISHED = json.loads((ROOT / "docs" / "results.schema.json").read_text(encoding="utf-8"))
 VALIDATOR = jsonschema.Draft202012Validator(PUBLISHED)
-SAMPLE = [json.loads(line) for line in (ROOT / "tests/results/format-1.jsonl").read_text(encoding="utf-8").splitlines()]
+SAMPLE = [
+    json.loads(line)
+    for name in ("format-1.jsonl", "format-1-details.jsonl")
+    for line in (ROOT / "tests/results" / name).read_text(encoding="utf-8").splitlines()
+]
 
 
 def test_it_is_current():
