@@ -43,11 +43,13 @@ def install(session: nox.Session, extra: str = "", index: str | None = None) -> 
     session.install("-e", f".[{extra}]" if extra else ".")
 
 
-def install_without_torch(session: nox.Session) -> None:
+def install_without_torch(session: nox.Session, *, into_active: bool = False) -> None:
     dependencies = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
-    pip = ("python", "-m", "pip", "install", "--quiet")
-    session.run_install(*pip, *(name for name in dependencies if not name.startswith("torch")), external=True)
-    session.run_install(*pip, "--no-deps", "-e", ".", external=True)
+    for arguments in ([name for name in dependencies if not name.startswith("torch")], ["--no-deps", "-e", "."]):
+        if into_active:  # `session.install` refuses that; but only it heeds --no-install there
+            session.run_install("python", "-m", "pip", "install", "--quiet", *arguments, external=True)
+        else:
+            session.install(*arguments)
 
 
 def directml_python() -> str | None:
@@ -64,7 +66,7 @@ def directml_python() -> str | None:
 def add_conformance_session(name: str) -> None:
     def conformance(session: nox.Session) -> None:
         if name in VENDOR_STACKS:
-            install_without_torch(session)
+            install_without_torch(session, into_active=True)
         elif name in EXTRAS:
             try:
                 install(session, name)
@@ -132,6 +134,21 @@ def overhead(session: nox.Session) -> None:
     """Measure what torchvet itself costs."""
     install(session)
     session.run("python", "scripts/overhead.py", *session.posargs)
+
+
+@nox.session(name="operators-overhead")
+def operators_overhead(session: nox.Session) -> None:
+    """Time the operator checks against a plain loop."""
+    install(session)
+    session.run("python", "scripts/operators_overhead.py", *session.posargs)
+
+
+@nox.session
+@nox.parametrize("backend", ["lazy", "vulkan", "xla"])
+def reproducers(session: nox.Session, backend: str) -> None:
+    """Run the script of each operator failure, and see that it shows the defect."""
+    install(session, backend if backend in EXTRAS else "")
+    session.run("python", "scripts/run_reproducers.py", backend, *session.posargs)
 
 
 @nox.session
