@@ -32,6 +32,8 @@ _SENSITIVITY_FACTOR = 4
 # However sensitive the model, an answer that is off by more is no answer.
 _MOST_ERROR = 0.75
 _UPDATE_ERROR = 0.02
+# A gradient below this share of the typical one is nothing but the rounding of its terms.
+_CANCELLED = 1e-4
 # Keeps float16 gradients from vanishing, as a scaler would.
 _LOSS_SCALE = 128.0
 
@@ -156,7 +158,8 @@ def _errors(seen: Answer, expected: Answer) -> dict[str, float]:
     for name, values in expected.items():
         if name in seen and seen[name].shape == values.shape:
             same = (seen[name] == values) | (seen[name].isnan() & values.isnan())
-            floor = 0.01 * typical * math.sqrt(values.numel()) if name in gradients else 0.0
+            scale = typical * math.sqrt(values.numel()) if name in gradients else 0.0
+            floor = scale if sizes[name] < _CANCELLED * scale else 0.01 * scale
             errors[name] = _norm(torch.where(same, 0, seen[name] - values)) / (sizes[name] + floor or 1.0)
     return errors
 

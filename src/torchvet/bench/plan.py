@@ -103,13 +103,20 @@ def _parse_sizes(text: str) -> tuple[int, ...]:
 def _checked(name: str) -> str:
     if name.lower() in BUILT_IN:
         return name.lower()
+    if ".py" not in name.lower():
+        near = difflib.get_close_matches(name.lower(), BUILT_IN, n=1)
+        hint = f" Did you mean {near[0]}?" if near else ""
+        raise TorchvetError(f"unknown workload {name!r}.{hint} Give one of {', '.join(BUILT_IN)}, or FILE.py:FUNC.")
+    return job_file(name)
+
+
+def job_file(name: str) -> str:
+    """A sound FILE.py:FUNC."""
     file, _, function = name.rpartition(":")
     if name.lower().endswith(".py"):
         raise TorchvetError(f"workload {name}: name its function too, as in {name}:build")
     if not file.lower().endswith(".py"):
-        near = difflib.get_close_matches(name.lower(), BUILT_IN, n=1)
-        hint = f" Did you mean {near[0]}?" if near else ""
-        raise TorchvetError(f"unknown workload {name!r}.{hint} Give one of {', '.join(BUILT_IN)}, or FILE.py:FUNC.")
+        raise TorchvetError(f"workload {name}: give it as FILE.py:FUNC")
     if not (path := Path(file).expanduser()).is_file():
         raise TorchvetError(f"workload {name}: the file {file} does not exist")
     return f"{path}:{function}"

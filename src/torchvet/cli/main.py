@@ -13,6 +13,7 @@ from torchvet.cli.bench import bench
 from torchvet.cli.check import check
 from torchvet.cli.devices import devices
 from torchvet.cli.diff import diff
+from torchvet.cli.doctor import doctor
 from torchvet.cli.init import init
 from torchvet.cli.report import report
 from torchvet.cli.repro import repro
@@ -39,7 +40,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, devices, check, bench, rules, select, report, diff, repro, init, schema],
+    commands=[run, devices, check, bench, doctor, rules, select, report, diff, repro, init, schema],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(torchvet.__version__, prog_name="torchvet")

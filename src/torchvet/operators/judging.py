@@ -154,10 +154,7 @@ class Judge:
         # One bound serves a script if it fails the worst element, and none that is right.
         is_only_there = bool(distance[index] <= 2 * widest or ((distance > widest) & ~comparison.wrong).any())
         allowed = float(comparison.allowed[index]) if is_only_there else widest
-        message = (
-            f"{name} is wrong in {count} of {values.numel()} elements: "
-            f"at {list(index)} it is {_number(values[index])}, not {_number(expected[index])}"
-        )
+        message = wrong_value_message(name, count, index, values, expected)
         return Wrong("values", message, name, index, allowed, is_only_there)
 
     def _compare_draws(self, trial: Trial, reference: Reference, run: Observer, device: torch.device) -> Finding:
@@ -177,6 +174,13 @@ class Judge:
             if problem := portable.compare_draws([one[name] for one in ours], [one[name] for one in theirs], rounding):
                 return Wrong("distribution", f"{name} {problem}", name, allowed=rounding)
         return Right()
+
+
+def wrong_value_message(name: str, count: int, worst: tuple[int, ...], values: Tensor, expected: Tensor) -> str:
+    return (
+        f"{name} is wrong in {count} of {values.numel()} elements: "
+        f"at {list(worst)} it is {_number(values[worst])}, not {_number(expected[worst])}"
+    )
 
 
 def _on_cpu(trial: Trial) -> Observation:

@@ -22,7 +22,7 @@ from torchvet.probes.trend import STRETCHES, Gauge, follow
 Side = Literal["host", "device"]
 
 KB, MB = 2**10, 2**20
-_BUDGET = 512 * MB
+BUDGET = 512 * MB
 _READINGS_SHOWN = 8
 _READINGS_RECORDED = 30
 
@@ -44,7 +44,9 @@ def assert_no_leak(
     The backend is synchronized after each step, while what the step returns is alive. A step that is a whole
     epoch says how many `batches` it has, since the thresholds for memory are for one.
     """
-    gauges = _host_gauges(batches, window) if side == "host" else _device_gauges(backend, batches)
+    gauges = _host_gauges(batches, window) if side == "host" else device_gauges(backend, batches)
+    if not gauges:
+        unsupported("the backend has neither a memory counter nor a reading from its driver")
 
     def completed_step(number: int) -> None:
         result = step(number)
@@ -75,12 +77,20 @@ def steady_reading(read: Callable[[], int], slack: int = MB) -> int | None:
 
 def host_memory() -> int:
     """Bytes of this process and its descendants. Unlike shares of pages, no other program moves them."""
+    release_freed_heap()
+    return _total(memory_of)
+
+
+def release_freed_heap() -> None:
+    """Or a leak would first fill it, unseen."""
     if sys.platform == "linux":
         with suppress(AttributeError):  # not glibc
-            ctypes.CDLL(None).malloc_trim(0)  # or a leak would first fill freed heap, unseen
+            ctypes.CDLL(None).malloc_trim(0)
+
+
+def memory_of(process: psutil.Process) -> int:
     # Windows trims what is resident as it pleases, but not what is committed.
-    field = "private" if sys.platform == "win32" else "rss"
-    return _total(lambda process: getattr(process.memory_info(), field))
+    return int(getattr(process.memory_info(), "private" if sys.platform == "win32" else "rss"))
 
 
 def _account(gauge: Gauge) -> str:
@@ -107,21 +117,21 @@ def _host_gauges(batches: int, window: int) -> Sequence[Gauge]:
     handles = getattr(psutil.Process, "num_handles" if sys.platform == "win32" else "num_fds")
     drift = 2.5 / window  # the system's own pools come and go by one or two
     return [
-        Gauge("host memory", "bytes", host_memory, threshold=16 * KB * batches, budget=_BUDGET),
+        Gauge("host memory", "bytes", host_memory, threshold=16 * KB * batches, budget=BUDGET),
         # macOS allows a process 256 open files.
         Gauge("open handles", "handles", lambda: _total(handles), threshold=drift, budget=150),
         Gauge("threads", "threads", lambda: _total(psutil.Process.num_threads), threshold=drift, budget=300),
     ]
 
 
-def _device_gauges(backend: Backend, batches: int) -> Sequence[Gauge]:
+def device_gauges(backend: Backend, batches: int = 1) -> Sequence[Gauge]:
     """The allocator's counter, and every reading from outside it, which sees what the counter forgets."""
     device = backend.device(backend.index)
     stats, driver = backend.memory_stats(), backend.driver_memory()
     gauges = []
 
     def watch(name: str, read: Callable[[], int], threshold: int) -> None:
-        gauges.append(Gauge(name, "bytes", read, threshold * batches, _BUDGET))
+        gauges.append(Gauge(name, "bytes", read, threshold * batches, BUDGET))
 
     if stats:
         watch("allocated device memory", lambda: stats.allocated(device), 64)
@@ -138,4 +148,4 @@ def _device_gauges(backend: Backend, batches: int) -> Sequence[Gauge]:
         # Other programs move this figure, above all where the device's memory is the host's.
         if steady_reading(used, slack=0) is not None:
             watch("used device memory", used, KB if backend.device_kind(backend.index) == "discrete" else 16 * KB)
-    return gauges or unsupported("the backend has neither a memory counter nor a reading from its driver")
+    return gauges

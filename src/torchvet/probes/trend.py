@@ -41,14 +41,23 @@ class Gauge:
 
     @property
     def lasting_rate(self) -> float:
-        """Growth for each step, from one stretch to the next. Floors drop spikes; the median, one jump or fall."""
+        """Growth for each step. The median drops one jump or fall."""
+        return statistics.median(self._rates())
+
+    @property
+    def rises_steadily(self) -> bool:
+        """A stricter test than `leaks`, for runs too short to wait until a gauge is level."""
+        return self.lasting_rate > self.threshold and min(self._rates()) > self.threshold / 4
+
+    def _rates(self) -> list[float]:
+        """Growth for each step, from one stretch to the next. Floors drop spikes."""
         length = len(self.readings) // STRETCHES
         if not length:
-            return 0.0
+            return [0.0]
         values = [value for _, value in self.readings]
         floors = [min(values[end - length : end]) for end in range(2 * length + 1, len(values) + 1)]
-        rises = [later - earlier for earlier, later in zip(floors, floors[length:], strict=False)]
-        return statistics.median(rises) / (self.readings[length][0] - self.readings[0][0])
+        steps = self.readings[length][0] - self.readings[0][0]
+        return [(later - earlier) / steps for earlier, later in zip(floors, floors[length:], strict=False)]
 
     @property
     def is_over_budget(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from torchvet.report import answers, wording
+from torchvet.report import answers, diagnosis, wording
 from torchvet.report.ladders import ladders_of
 from torchvet.report.markup import document, table, text
 from torchvet.results import operators, tiers
@@ -27,6 +27,7 @@ def _lines(matrix: Matrix) -> Iterator[str]:
     yield HEADING
     yield from (f"\n**Note:** {text(notice)}" for notice in matrix.notices)
     yield from table(["Backend", "Can I train on it?", "Is it worth it?"], _answers(matrix))
+    yield from _visits(matrix)
     yield "\n## Checks"
     for columns in _in_tables(matrix.columns):
         yield from _conformance(matrix, columns)
@@ -43,6 +44,15 @@ def _answers(matrix: Matrix) -> Iterator[list[str]]:
         state = matrix.state(column)
         caveat = f", **{state}**" if state in ("cut short", "incomplete") else ""
         yield [text(column.title) + caveat, *(f"**{answer.headline}.** {text(answer.detail)}" for answer in both)]
+
+
+def _visits(matrix: Matrix) -> Iterator[str]:
+    for column in matrix.columns:
+        for visit in column.visits:
+            yield f"\n## The doctor on {text(visit.summary.job)}: {text(column.title)}"
+            yield f"\n**{diagnosis.headline(visit)}.** {text(visit.summary.advice)}"
+            rows = [[text(diagnosis.title(one)), text(one.message), text(one.remedy)] for one in visit.findings]
+            yield from table(["Finding", "What happened", "Remedy"], rows) if rows else ()
 
 
 def _conformance(matrix: Matrix, columns: Sequence[Column]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from torchvet.errors import TorchvetError
 from torchvet.results import limits
-from torchvet.results.reading import DeviceResults, RungKey
+from torchvet.results.reading import DeviceResults, RungKey, Visit
 from torchvet.results.records import BackendRecord, BenchRecord, RunRecord
 from torchvet.results.vocabulary import LEVELS
 
@@ -80,6 +80,10 @@ class Column:
         present = {(int(match[1]), int(match[2])) for match in shards}
         totals = sorted({total for _, total in present})
         return [f"{one}/{total}" for total in totals for one in range(1, total + 1) if (one, total) not in present]
+
+    @property
+    def visits(self) -> list[Visit]:
+        return [visit for device in self.devices for visit in device.visits.values()]
 
     @cached_property
     def benches(self) -> dict[RungKey, BenchRecord]:

@@ -74,7 +74,7 @@ class Matrix:
             return "unavailable"
         if column.cut_short:
             return "cut short"
-        is_empty = not (self.total(column) or column.benches)
+        is_empty = not (self.total(column) or column.benches or column.visits)
         return "incomplete" if is_empty or self.total(column)["notrun"] or column.missing_shards else "finished"
 
     def by_area(self) -> pd.DataFrame:

@@ -8,7 +8,15 @@ import re
 from contextlib import suppress
 from functools import cache
 
-from torchvet.results.records import BackendRecord, BenchRecord, CheckRecord, Record, RunRecord
+from torchvet.results.records import (
+    BackendRecord,
+    BenchRecord,
+    CheckRecord,
+    DiagnosisRecord,
+    FindingRecord,
+    Record,
+    RunRecord,
+)
 from torchvet.results.text import anonymous, map_text
 
 _USER, _HOST = "<user>", "<host>"
@@ -22,9 +30,15 @@ _MOST_MESSAGE = 100_000
 def publishable(record: Record) -> Record:
     """A copy to be written. Ids, names and versions stay, since records are matched by them."""
     changes: dict[str, object] = {}
-    if isinstance(record, CheckRecord | BenchRecord) and record.message:
+    if isinstance(record, CheckRecord | BenchRecord | FindingRecord) and record.message:
         changes["message"] = _shortened(nameless(record.message))
-    if isinstance(record, CheckRecord):
+    if isinstance(record, FindingRecord):
+        changes["evidence"] = _shortened(nameless(record.evidence))
+    if isinstance(record, FindingRecord | DiagnosisRecord):
+        changes["job"] = nameless_paths(record.job)
+    if isinstance(record, DiagnosisRecord):
+        changes["notes"] = map_text(record.notes, nameless)
+    elif isinstance(record, CheckRecord | FindingRecord):
         changes |= {"measured": map_text(record.measured, nameless), "reproducer": nameless_paths(record.reproducer)}
     elif isinstance(record, BackendRecord):
         changes["reason"] = _shortened(nameless(record.reason))

@@ -11,7 +11,16 @@ from pathlib import Path
 from torchvet.errors import TorchvetError
 from torchvet.results import limits
 from torchvet.results.lines import CutOff, numbered_records
-from torchvet.results.records import BackendRecord, BenchRecord, CheckRecord, EndRecord, RunRecord
+from torchvet.results.records import (
+    BackendRecord,
+    BenchRecord,
+    CheckRecord,
+    DeviceRecord,
+    DiagnosisRecord,
+    EndRecord,
+    FindingRecord,
+    RunRecord,
+)
 from torchvet.results.vocabulary import SEVERITY, Outcome
 
 # A bench's workload, size, mode and precision.
@@ -21,8 +30,16 @@ RungKey = tuple[str, int, str, str]
 @dataclass
 class Run:
     start: RunRecord
-    records: list[BackendRecord | CheckRecord | BenchRecord] = field(default_factory=list)
+    records: list[DeviceRecord] = field(default_factory=list)
     ended: bool = False
+
+
+@dataclass
+class Visit:
+    """One job at the doctor's."""
+
+    summary: DiagnosisRecord
+    findings: list[FindingRecord]
 
 
 @dataclass
@@ -32,6 +49,8 @@ class DeviceResults:
     backend: BackendRecord
     checks: dict[str, CheckRecord] = field(default_factory=dict)
     benches: dict[RungKey, BenchRecord] = field(default_factory=dict)
+    # The latest for each job.
+    visits: dict[str, Visit] = field(default_factory=dict)
     planned: Counter[str] = field(default_factory=Counter)
     cut_short: bool = False
     # The earliest first.
@@ -150,7 +169,10 @@ def merge(runs: Iterable[Run]) -> list[DeviceResults]:
                 device.cut_short |= run.start.run not in ended and (run.start.run, record.device) not in resumed
             elif isinstance(record, CheckRecord):
                 devices[record.device].add(record)
-            else:
+            elif isinstance(record, DiagnosisRecord):
+                findings = [one for one in run.records if isinstance(one, FindingRecord)]
+                devices[record.device].visits[record.job] = Visit(record, findings)
+            elif isinstance(record, BenchRecord):
                 key = (record.workload, record.size, record.mode, record.precision)
                 devices[record.device].benches[key] = record
     return list(devices.values())

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from torchvet.results.vocabulary import Failure, Outcome, Standing, Stop
+from torchvet.results.vocabulary import Cause, Failure, FindingKind, Outcome, Standing, Stop
 from torchvet.results.work import Family, Work
 
 FORMAT = 1
@@ -133,10 +133,47 @@ class BenchRecord(_Record):
     work: WorkFields | None = None
 
 
+class FindingRecord(_Record):
+    type: Literal["finding"] = "finding"
+    backend: str
+    job: str
+    kind: FindingKind
+    where: str
+    cause: Cause
+    # Whether the job cannot be run, or trusted, like this.
+    blocking: bool = False
+    message: str
+    evidence: str = ""
+    remedy: str = ""
+    reproducer: str = ""
+    measured: dict[str, Any] = {}
+
+
+class DiagnosisRecord(_Record):
+    """It follows the job's findings."""
+
+    type: Literal["diagnosis"] = "diagnosis"
+    backend: str
+    job: str
+    complete: bool
+    # What could not be examined.
+    notes: list[str] = []
+    start: dict[str, Seconds] = {}
+    # Of a training step.
+    device_seconds: Positive | None = None
+    cpu_seconds: Positive | None = None
+    speedup: Positive | None = None
+    speedup_low: Positive | None = None
+    speedup_high: Positive | None = None
+    use: str | None = None
+    advice: str = ""
+
+
 class EndRecord(_Record):
     type: Literal["end"] = "end"
     exit_status: int
     duration: float
 
 
-Record = Annotated[RunRecord | BackendRecord | CheckRecord | BenchRecord | EndRecord, Field(discriminator="type")]
+DeviceRecord = BackendRecord | CheckRecord | BenchRecord | FindingRecord | DiagnosisRecord
+Record = Annotated[RunRecord | DeviceRecord | EndRecord, Field(discriminator="type")]

@@ -54,6 +54,11 @@ UNMEASURED_DEFAULTS = ("cuda", "xpu", "mps")
 Failure = Literal["wrong", "crash", "timeout", "error", "memory", "workload"]
 Stop = Literal["faster", "never", "budget", "memory", "failure", "top"]
 
+# What the doctor finds, the worst first, and whose doing it is.
+FindingKind = Literal["divergence", "crash", "placement", "freeze", "leak", "fallback"]
+FINDING_KINDS: tuple[FindingKind, ...] = get_args(FindingKind)
+Cause = Literal["job", "backend", "unknown"]
+
 
 def area_order(area: str) -> tuple[int, str]:
     return (AREAS.index(area) if area in AREAS else len(AREAS), area)

@@ -29,12 +29,16 @@ def blaming(name: str, doing: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if is_out_of_memory(error):
             raise
-        if str(error).startswith(f"workload {name}: "):
-            raise
-        file = Path(name.rpartition(":")[0]).resolve()
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) == file]
-        cause = str(error) if isinstance(error, TorchvetError) else f"{doing} raised {one_line(error)}"
-        raise TorchvetError(f"workload {name}: {cause}" + (f" (line {lines[-1]})" if lines else "")) from error
+        raise blamed(name, doing, error) from error
+
+
+def blamed(name: str, doing: str, error: BaseException) -> TorchvetError:
+    if str(error).startswith(f"workload {name}: "):
+        return TorchvetError(str(error))
+    file = Path(name.rpartition(":")[0]).resolve()
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) == file]
+    cause = str(error) if isinstance(error, TorchvetError) else f"{doing} raised {one_line(error)}"
+    return TorchvetError(f"workload {name}: {cause}" + (f" (line {lines[-1]})" if lines else ""))
 
 
 class WorkloadFile:
@@ -42,7 +46,8 @@ class WorkloadFile:
         self.name = name
         path, _, function = name.rpartition(":")
         with blaming(name, "importing the file"):
-            self._build: Any = getattr(_import(Path(path).resolve()), function, None)
+            self.module = _import(Path(path).resolve())
+            self._build: Any = getattr(self.module, function, None)
             if not callable(self._build):
                 raise TorchvetError(f"the file has no function {function}")
             parameters = inspect.signature(self._build).parameters.values()
@@ -54,17 +59,19 @@ class WorkloadFile:
             return "none"
         return "required" if self._size.default is self._size.empty else "optional"
 
-    def build(self, size: int | None) -> Workload:
+    def call(self, size: int | None) -> Any:
         """Without a size, the function's own default holds."""
         with blaming(self.name, "the function"):
             if size is None or self._size is None:
-                workload = self._build()
-            elif self._size.kind is self._size.KEYWORD_ONLY:
-                workload = self._build(**{self._size.name: size})
-            else:
-                workload = self._build(size)
-            if not isinstance(workload, Workload):
-                raise TorchvetError(f"the function returns {type(workload).__name__}, not a torchvet.Workload")
+                return self._build()
+            if self._size.kind is self._size.KEYWORD_ONLY:
+                return self._build(**{self._size.name: size})
+            return self._build(size)
+
+    def build(self, size: int | None) -> Workload:
+        if not isinstance(workload := self.call(size), Workload):
+            returned = type(workload).__name__
+            raise TorchvetError(f"workload {self.name}: the function returns {returned}, not a torchvet.Workload")
         return workload
 
 

@@ -11,7 +11,7 @@ from typing import TextIO
 import jinja2
 
 import torchvet
-from torchvet.report import answers, wording
+from torchvet.report import answers, diagnosis, wording
 from torchvet.report.page import data, legend
 from torchvet.results import tiers
 from torchvet.results.matrix import Matrix
@@ -49,7 +49,14 @@ def write_page(matrix: Matrix, file: TextIO) -> None:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        matrix=matrix, answers=answers, wording=wording, legend=legend, TIERS=TIERS, tone=_tone, selection=_selection
+        matrix=matrix,
+        answers=answers,
+        diagnosis=diagnosis,
+        wording=wording,
+        legend=legend,
+        TIERS=TIERS,
+        tone=_tone,
+        selection=_selection,
     )
     environment.filters.update(number="{:,}".format, moment=lambda started: started[:16].replace("T", " "))
     script = '"use strict";\n' + _joined("scripts", _SCRIPTS, "js")

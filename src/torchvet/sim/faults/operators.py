@@ -115,6 +115,22 @@ def gradient_is_one_percent_off() -> None:
         return original(*args) * 1.01
 
 
+@fault("tanh-is-coarse", area="operators", aims=("test_forward[tanh-float32]",))
+def tanh_is_coarse() -> None:
+    """`tanh` is a rational approximation, with an error of up to 2%."""
+
+    @kit.wrap_kernel("tanh.default")
+    def _(original: Kernel, tensor: torch.Tensor) -> Any:
+        near = tensor.clamp(-3, 3)
+        return near * (27 + near**2) / (27 + 9 * near**2)
+
+
+@fault("pooling-gradient-is-halved", area="operators", aims=("test_backward[nn.functional.max_pool2d-float32]",))
+def pooling_gradient_is_halved() -> None:
+    """The gradient of `max_pool2d` is half of what it should be."""
+    kit.wrap_kernel("max_pool2d_with_indices_backward.default")(lambda original, *args: original(*args) / 2)
+
+
 @fault("kernel-uses-its-input-as-scratch", area="operators", aims=("test_forward[kthvalue-float32]",))
 def kernel_uses_its_input_as_scratch() -> None:
     """`kthvalue` gives the right answer, and leaves its input sorted."""

@@ -1,0 +1,161 @@
+"""The order in which a job is examined, and when its CPU twin is asked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from statistics import median
+
+from torchvet.bench.statistics import ROUNDS, Speedup
+from torchvet.doctor import computing, leaking, stopping
+from torchvet.doctor.findings import Finding
+from torchvet.doctor.patient import Mishap, Patient
+from torchvet.errors import TorchvetError
+from torchvet.results.vocabulary import Cause
+from torchvet.supervisor.link import Message
+
+START = ("import", "first batch", "first step", "first validation batch", "first validation step")
+_LOOPS = {"training": "loading train_data", "validation": "loading val_data"}
+# Imports are slow on any device.
+_IMPORT_FACTOR = 6
+# A step that is merely large is no stall.
+_TIMES_THE_USUAL = 10
+
+
+class Examination:
+    def __init__(self, patient: Patient, twin: Patient, slow_seconds: float) -> None:
+        """On the CPU the patient is its own twin."""
+        self._patient, self._twin, self._slow = patient, twin, slow_seconds
+        self.findings: list[Finding] = []
+        # What could not be examined.
+        self.notes: list[str] = []
+        self.is_complete = True
+        self.device_times: list[float] = []
+        self.cpu_times: list[float] = []
+
+    @property
+    def start_seconds(self) -> dict[str, float]:
+        return {part: seconds for part, seconds in self._patient.seconds.items() if part in START}
+
+    @property
+    def speedup(self) -> Speedup | None:
+        return Speedup.of(self.cpu_times, self.device_times) if len(self.cpu_times) == ROUNDS else None
+
+    def run(self) -> None:
+        try:
+            for part in START:
+                self._start(part)
+            if self._twin is not self._patient:
+                self._look_for_fallbacks()
+                self._compare()
+            for phase, loading in _LOOPS.items():
+                self._loop(phase, self._loop(loading, {}))
+            self._time()
+        except Mishap as mishap:
+            self._explain(mishap)
+            self.notes.append(f"The examination ended early, in the phase '{mishap.phase}'.")
+            self.is_complete = False
+        self.findings += self._slow_starts()
+
+    def _start(self, part: str) -> None:
+        answer = self._patient.answer(part)
+        if answer and part.endswith("batch"):
+            data = "val_data" if "validation" in part else "train_data"
+            self.findings += leaking.prefetch(data, answer, self._patient.host.limits.max_memory)
+
+    def _look_for_fallbacks(self) -> None:
+        answer = self._patient.answer("fallbacks")
+        self.findings += computing.fallbacks(answer)
+        if not answer["has_signal"]:
+            self.notes.append("The backend announces no fallbacks, so only torch's ready-made one would be seen.")
+
+    def _compare(self) -> bool:
+        """Whether it found what stops a step."""
+        try:
+            comparison = self._patient.answer("comparison")
+            obstacles = [*computing.misplaced(comparison), *computing.missing(comparison)]
+            self.findings += obstacles
+            if comparison["first"]:
+                with suppress(Mishap):
+                    self._patient.answer("reproduction")
+                self.findings.append(computing.divergence(comparison, self._patient.script))
+            elif comparison["error"]:
+                self._lacks(f"The comparison of operators ended early, on {comparison['error']}")
+            elif not obstacles:
+                self._compare_whole(comparison)
+        except Mishap as mishap:
+            self._lacks(f"The {mishap.phase} with the CPU did not finish: {mishap.death or mishap.error['summary']}")
+            return False
+        return bool(obstacles)
+
+    def _compare_whole(self, comparison: Message) -> None:
+        answer = self._patient.answer("comparison of a whole step")
+        if "wrong" in answer:
+            self.findings.append(computing.divergence_of_the_step(answer["wrong"]))
+        if "unjudged" in answer:
+            self.notes.append(f"A whole step cannot be compared with the CPU's: {answer['unjudged']}.")
+        if unjudged := ", ".join(comparison["unjudged"]):
+            self.notes.append(f"The CPU has no like kernel for {unjudged}.")
+            self.is_complete &= "unjudged" not in answer
+
+    def _lacks(self, note: str) -> None:
+        self.notes.append(f"{note}.")
+        self.is_complete = False
+
+    def _loop(self, phase: str, loading: Message) -> Message:
+        if not (growth := self._patient.answer(phase)):
+            return {}
+        # A deep prefetch has been reported, and filling it is no second leak.
+        known = {finding.where for finding in self.findings}
+        leaks = leaking.leaks(phase, growth, loading, lambda: self._on_the_twin(phase))
+        self.findings += [leak for leak in leaks if leak.where not in known]
+        step, seconds = growth["slowest"]
+        if seconds > max(self._slow, _TIMES_THE_USUAL * growth["usual_seconds"]):
+            twin = self._on_the_twin(phase)
+            cause: Cause = "unknown" if not twin else "job" if twin["slowest"][1] > seconds / 3 else "backend"
+            self.findings.append(stopping.stall(phase, step, seconds, growth["usual_seconds"], cause))
+        has_gauge = self._twin is self._patient or any(gauge["role"] == "device" for gauge in growth["gauges"])
+        if phase == "training" and not has_gauge:
+            self.notes.append("The backend has no memory counter, so a leak shows only if it takes host memory.")
+        return growth
+
+    def _time(self) -> None:
+        """In turns, so that a busy spell of the machine weighs on both."""
+        self._patient.answer("timing")
+        has_twin = self._twin is not self._patient and self._on_the_twin("timing")
+        for _ in range(ROUNDS):
+            self.device_times.append(self._patient.run("timing")["seconds"])
+            if has_twin:
+                with suppress(Mishap):
+                    self.cpu_times.append(self._twin.run("timing")["seconds"])
+
+    def _slow_starts(self) -> Iterator[Finding]:
+        usual = median(self.device_times) if self.device_times else None
+        for part, seconds in self.start_seconds.items():
+            limit = self._slow * (_IMPORT_FACTOR if part == "import" else 1)
+            if part.endswith("step"):
+                limit = max(limit, _TIMES_THE_USUAL * usual) if usual else float("inf")
+            if seconds > limit:
+                self._on_the_twin(part)
+                yield stopping.slow_start(part, self.start_seconds, self._twin.seconds.get(part), limit)
+
+    def _on_the_twin(self, phase: str) -> Message | None:
+        with suppress(Mishap):
+            return self._twin.answer(phase)
+        return None
+
+    def _explain(self, mishap: Mishap) -> None:
+        """Raises `TorchvetError` for a job that cannot start on the CPU either."""
+        twins = mishap if self._twin is self._patient else None
+        try:
+            if not twins:
+                self._twin.answer(mishap.phase)
+        except Mishap as other:
+            twins = other
+        if twins and mishap.error and twins.error and twins.phase in START and twins.error["cause"] != "memory":
+            raise TorchvetError(twins.error["as_bad_input"])
+        if not (
+            mishap.error and not twins and mishap.phase in START and mishap.phase.endswith("step") and self._compare()
+        ):
+            cause: Cause = "backend" if not twins else "job" if twins.phase == mishap.phase else "unknown"
+            self.findings.append(stopping.stop(mishap, cause))

@@ -1,0 +1,67 @@
+"""One call inside a model: rounding is no finding at any scale, and a small error is."""
+
+import pytest
+import torch
+
+from torchvet.capabilities import Float32Precision
+from torchvet.doctor.inside.comparing import answers, disagreement
+from torchvet.operators.observing import CPU, observe
+from torchvet.operators.trials import Trial
+
+aten = torch.ops.aten
+
+
+def objection(function, *args, device):
+    """`device` turns the CPU's outputs into the device's."""
+    trial = Trial(str(function), function, args)
+    native = observe(trial, CPU)
+    seen = dict(zip(native.fetched, device(*native.fetched.values()), strict=True))
+    wrong = disagreement(trial, answers(native) | seen, native, Float32Precision)
+    return wrong and wrong.subject
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1.0, 1e12])
+def test_the_bounds_follow_the_data(scale):
+    left, right = torch.randn(20, 300) * scale, torch.randn(300, 20)
+    assert not objection(aten.mm.default, left, right, device=lambda _: [left.flip(1) @ right.flip(0)])
+    assert objection(aten.mm.default, left, right, device=lambda product: [product * 1.002])
+
+
+def test_what_is_left_of_a_cancellation_is_no_finding():
+    terms = torch.randn(8, 5000)
+    terms -= terms.mean(1, keepdim=True)
+    assert not objection(aten.sum.dim_IntList, terms, [1], device=lambda _: [terms.flip(1).cumsum(1)[:, -1]])
+    assert objection(aten.sum.dim_IntList, terms, [1], device=lambda _: [terms[:, 1:].sum(1)])
+
+
+def test_a_mask_of_huge_numbers_excuses_nothing():
+    scores, mask = torch.randn(9, 9), torch.full((9, 9), torch.finfo().min).triu(1)
+    assert objection(aten.add.Tensor, scores, mask, device=lambda total: [total + 0.01])
+    mostly_masked = torch.full((9, 9), torch.finfo().min).triu(-5)
+    assert objection(aten.add.Tensor, scores, mostly_masked, device=lambda total: [total + 0.01])
+
+
+def test_a_nan_of_the_device_alone_is_a_finding():
+    values = torch.tensor([-1.0, 4.0])
+    assert not objection(aten.sqrt.default, values, device=lambda roots: [roots])
+    assert objection(aten.sqrt.default, values, device=lambda roots: [torch.full_like(roots, torch.nan)])
+
+
+def test_of_equal_elements_any_may_be_chosen():
+    image = torch.tensor([[[[1.0, 1.0], [0.0, 1.0]]]])
+
+    def pointing_at(place):
+        return objection(aten.max_pool2d_with_indices.default, image, [2, 2], device=lambda top, at: [top, at + place])
+
+    assert [pointing_at(place) for place in (1, 2, 3, 4)] == [None, "output 1", None, "output 1"]
+
+
+def test_saved_statistics_are_the_backends_own_affair():
+    arguments = (aten.native_layer_norm.default, torch.randn(4, 6), [6], None, None, 1e-5)
+    assert not objection(*arguments, device=lambda result, mean, inverse: [result, mean, inverse**-2])
+    assert objection(*arguments, device=lambda result, mean, inverse: [result * 1.01, mean, inverse]) == "output 0"

@@ -1,0 +1,54 @@
+"""One visit from end to end. `nox -s doctor` tries each cause alone."""
+
+import pytest
+from support import assert_one_clear_message, needs_sim
+from visiting import visit
+
+
+@pytest.fixture(scope="module")
+def run(shared_project):
+    options = ["--steps=18", "--slow=100"]
+    return visit(shared_project, "keeps_outputs_in_validation", *options, fault="gradient-is-one-percent-off")
+
+
+@needs_sim
+def test_findings_come_worst_first(run):
+    assert [(one["kind"], one["cause"], one["where"]) for one in run.records("finding")] == [
+        ("divergence", "backend", "aten.softplus_backward.default in model.body.7"),
+        ("leak", "job", "validation, on the device"),
+    ]
+    assert run.status == 1 and "return self.head(self.body(images))" in run.output
+    assert "Use the CPU: this job does not run rightly on sim." in run.output
+
+
+@needs_sim
+def test_the_reproducer_fails_while_the_defect_stands(run, shared_project):
+    script = shared_project.write("bug.py", shared_project.torchvet("repro", "out.jsonl", "divergence").output)
+    broken = shared_project.python(script, env={"TORCHVET_SIM_FAULT": "gradient-is-one-percent-off"})
+    assert broken.status == 1 and "not close" in broken.output
+    assert shared_project.python(script).status == 0
+
+
+@needs_sim
+def test_the_report_has_the_findings_as_text(run, shared_project):
+    results = shared_project.folder / "out.jsonl"
+    shared_project.write("marked.jsonl", results.read_text(encoding="utf-8").replace("kept gains", "<b>kept</b> gains"))
+    assert shared_project.torchvet("report", "marked.jsonl", "--out=report").status == 0
+    page, summary = (
+        (shared_project.folder / "report" / name).read_text("utf-8") for name in ("index.html", "matrix.md")
+    )
+    assert "&lt;b&gt;kept&lt;/b&gt; gains" in page and "<polyline" in page and "def run(device):" in page
+    assert "2 findings" in summary
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["mlp", "--backend=cpu"], "give it as FILE.py:FUNC"),
+        (["absent.py:build", "--backend=cpu"], "does not exist"),
+        (["job.py:build", "--backend=all"], "examines one device"),
+    ],
+)
+def test_bad_input_is_refused_at_once(project, arguments, words):
+    project.write("job.py", "")
+    assert_one_clear_message(project.torchvet("doctor", *arguments), words)
