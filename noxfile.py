@@ -197,6 +197,21 @@ def report_benchmark(session: nox.Session) -> None:
     session.run("python", "scripts/report_benchmark.py", *session.posargs)
 
 
+@nox.session
+def doctor(session: nox.Session) -> None:
+    """Plant each cause in a small job, and see that the doctor names it."""
+    install(session, "test,lightning")
+    session.run("python", "-m", "pytest", "tests/doctor/long", *session.posargs)
+
+
+@nox.session(name="doctor-models")
+def doctor_models(session: nox.Session) -> None:
+    """Run the doctor on pretrained models, and time it against their plain steps."""
+    install(session)
+    session.install("timm", "transformers")
+    session.run("python", "scripts/doctor_models.py", *session.posargs)
+
+
 @nox.session(name="bench-null")
 def bench_null(session: nox.Session) -> None:
     """Time the CPU against itself, again and again: it must never be faster."""

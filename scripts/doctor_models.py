@@ -46,7 +46,7 @@ def plain_seconds(job: str, name: str, steps: int) -> float:
                 loss = workload.loss(model, torchvet.to_device(batch, backend.device()))
             if training:
                 optimizer.zero_grad()
-                loss.backward()  # type: ignore[no-untyped-call]
+                loss.backward()
                 optimizer.step()
             backend.synchronize(loss)
             seconds += (time.perf_counter() - began) * bool(step)

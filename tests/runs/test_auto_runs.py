@@ -3,23 +3,12 @@
 import json
 
 import pytest
+from bench_planted import ADAPTER as PLANTED
 from support import STAND_INS, assert_one_clear_message, needs_sim
 
 pytestmark = needs_sim
 # Simulated: the MLP is slower than on the CPU at size 2, and faster from size 4.
 COSTS = {"TORCHVET_SIM_COSTS": "latency=1e-3,startup=5", "OMP_NUM_THREADS": "1"}
-# "auto" never takes sim itself.
-PLANTED = """
-import torchvet
-from torchvet import sim
-
-class Planted(torchvet.Backend):
-    name = "planted"
-    device_type = "sim"
-
-    def load(self):
-        sim.load()
-"""
 SELECTING = """
 import json, sys, torch, torchvet
 

@@ -128,4 +128,4 @@ def _leaking(growth: Message, place: str) -> Message | None:
 
 
 def _gauge(growth: Message, role: str) -> Message:
-    return next(one for one in growth["gauges"] if one["role"] == role)
+    return dict(next(one for one in growth["gauges"] if one["role"] == role))

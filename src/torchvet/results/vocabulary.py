@@ -44,9 +44,11 @@ OTHER_AREA = "other"
 TIERS = ("inference", "training", "mixed-precision", "multi-device")
 
 # What a bench measures. The raw figures of a device, such as its matmul rate, have a mode of their own.
-MODES = ("training", "inference")
+Mode = Literal["training", "inference"]
+MODES: tuple[Mode, ...] = get_args(Mode)
 PRIMITIVE = "primitive"
-PRECISIONS = ("float32", "autocast")
+Precision = Literal["float32", "autocast"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 # A speed-up of less than this factor decides nothing.
 MARGIN = 1.1
 # What "auto" takes without measurements, in this order.

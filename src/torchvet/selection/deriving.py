@@ -14,8 +14,8 @@ from torchvet.results import tiers
 from torchvet.results.privacy import with_names
 from torchvet.results.reading import DeviceResults
 from torchvet.results.records import BenchRecord
-from torchvet.results.vocabulary import MARGIN, MODES, PRECISIONS, TIERS
-from torchvet.selection.rules import DeviceRules, Mode, Point, Precision, Rule
+from torchvet.results.vocabulary import MARGIN, MODES, PRECISIONS, TIERS, Mode, Precision
+from torchvet.selection.rules import DeviceRules, Point, Rule
 
 
 class _Timed(NamedTuple):

@@ -2,16 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from torchvet.errors import TorchvetError
 from torchvet.results.text import read_text
+from torchvet.results.vocabulary import Mode, Precision
 from torchvet.results.work import Family
 from torchvet.selection.schema import parse
 
 FORMAT = 1
-Mode = Literal["training", "inference"]
-Precision = Literal["float32", "autocast"]
 
 
 class Point(NamedTuple):

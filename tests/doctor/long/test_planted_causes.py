@@ -8,6 +8,23 @@ pytestmark = needs_sim
 # A loaded machine must not look like a slow start.
 PATIENT = "--slow=60"
 STEPPING = ("training", "validation")
+ADAPTER = """
+import torchvet
+from torchvet import sim
+
+class Acme(torchvet.Backend):
+    name = "acme"
+    device_type = "sim"
+
+    def load(self):
+        sim.load()
+        import defect
+"""
+
+
+def broken(project, defect):
+    project.write("defect.py", "from torchvet.sim.faults import kit", defect)
+    return project.write("acme.py", ADAPTER)
 
 
 @pytest.mark.parametrize(
@@ -66,24 +83,12 @@ def test_a_freeze_in_a_loader_shows_the_workers_stack(project):
 
 
 def test_a_freeze_of_the_backend_names_the_operator(project):
-    adapter = """
-        import itertools
-        import torchvet
-        from torchvet import sim
-
-        class Acme(torchvet.Backend):
-            name = "acme"
-            device_type = "sim"
-
-            def load(self):
-                sim.load()
-                from torchvet.sim.faults import kit
-
-                calls = itertools.count()
-                kit.wrap_kernel("softplus_backward")(lambda run, *args: kit.freeze() if next(calls) > 30 else run(*args))
+    freezing = """
+        calls = iter(range(30))
+        kit.wrap_kernel("softplus_backward")(lambda run, *args: kit.freeze() if next(calls, -1) < 0 else run(*args))
     """
     options = ["--timeout=6", "--startup-timeout=120", PATIENT]
-    run = visit(project, "healthy", *options, backend=project.write("acme.py", adapter))
+    run = visit(project, "healthy", *options, backend=broken(project, freezing))
     finding = the_finding(run)
     assert (finding["kind"], finding["where"], finding["cause"]) == ("freeze", "training", "backend")
     assert finding["measured"]["operator"] == "aten::softplus_backward" and "the backward pass" in finding["message"]
@@ -133,36 +138,21 @@ def test_a_fallback_has_its_cost(project):
 
 
 def test_a_missing_operator_is_named(project):
-    run = visit(project, "healthy", PATIENT, backend=project.write("acme.py", LACKING))
+    lacking = """
+        @kit.wrap_kernel("softplus", "softplus_backward")
+        def _(*args):
+            raise NotImplementedError("no such kernel")
+    """
+    run = visit(project, "healthy", PATIENT, backend=broken(project, lacking))
     found = [(one["kind"], one["where"], one["blocking"]) for one in run.records("finding")]
     assert found == [
         ("fallback", f"aten.{name}.default in model.body.7", True) for name in ("softplus", "softplus_backward")
     ]
 
 
-LACKING = """
-    import torchvet
-    from torchvet import sim
-
-    class Acme(torchvet.Backend):
-        name = "acme"
-        device_type = "sim"
-
-        def load(self):
-            sim.load()
-            from torchvet.sim.faults import kit
-
-            @kit.wrap_kernel("softplus", "softplus_backward")
-            def _(*args):
-                raise NotImplementedError("no such kernel")
-"""
-
-
 def test_a_gradient_that_no_operator_computes_is_found(project):
-    cut = LACKING.replace('wrap_kernel("softplus", "softplus_backward")', 'wrap_operator("layer_norm")').replace(
-        'raise NotImplementedError("no such kernel")', "return args[0](args[1].detach(), *args[2:])"
-    )
-    finding = the_finding(visit(project, "healthy", PATIENT, backend=project.write("acme.py", cut)))
+    cut = 'kit.wrap_operator("layer_norm")(lambda run, values, *args: run(values.detach(), *args))'
+    finding = the_finding(visit(project, "healthy", PATIENT, backend=broken(project, cut)))
     assert (finding["kind"], finding["where"]) == ("divergence", "a whole training step")
     assert "the gradient of body.0.weight is missing" in finding["evidence"]
 

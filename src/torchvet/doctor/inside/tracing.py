@@ -59,7 +59,7 @@ class Tracer(TorchDispatchMode):
         announce: Callable[[str], str],
     ) -> None:
         """`announce` is told of each operator, and returns the part of the step that is under way."""
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._device = backend.device(backend.index)
         self._oracle = Oracle(backend)
         self._sites, self._name_of, self._announce = sites, name_of, announce

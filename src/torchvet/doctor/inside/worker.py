@@ -56,7 +56,7 @@ def serve(link: Link, backend: Backend, request: Message) -> None:
 
 class _Noting(TorchDispatchMode):
     def __init__(self, blackbox: Blackbox) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._blackbox = blackbox
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

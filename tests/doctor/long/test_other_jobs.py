@@ -1,0 +1,29 @@
+"""A LightningModule, the job of the docs, and a real backend."""
+
+import re
+
+import pytest
+from support import ROOT, needs_sim
+from visiting import assert_healthy, the_finding, visit
+
+
+@needs_sim
+def test_a_lightning_module_that_clears_its_outputs_is_healthy(project):
+    pytest.importorskip("lightning")
+    run = visit(project, "clears_its_outputs", "--slow=60", file="lightning_jobs.py")
+    assert_healthy(run)
+    assert "sim: validation" in run.output
+
+
+@needs_sim
+def test_a_lightning_module_that_keeps_its_outputs_leaks(project):
+    pytest.importorskip("lightning")
+    finding = the_finding(visit(project, "never_clears_its_outputs", "--slow=60", file="lightning_jobs.py"))
+    assert finding["where"] == "validation, on the device" and "model.outputs gains 256 KB" in finding["evidence"]
+
+
+def test_the_job_of_the_docs_meets_only_fallbacks_on_lazy(project):
+    [source] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "doctor.md").read_text(encoding="utf-8"), re.DOTALL)
+    run = visit(project, "build", "--slow=60", backend="lazy", file=project.write("job.py", source))
+    assert {finding["kind"] for finding in run.records("finding")} <= {"fallback"}, run.output
+    assert run.records("diagnosis")[0]["complete"], run.output
