@@ -21,10 +21,13 @@ class Hpu(torchvet.Backend):
         import habana_frameworks.torch.core  # noqa: F401
 
     def synchronize(self, *outputs: torch.Tensor) -> None:
+        self.end_step()
+        self.module.synchronize()
+
+    def end_step(self) -> None:
         from habana_frameworks.torch.core import mark_step
 
         mark_step()  # launches the work in lazy mode
-        self.module.synchronize()
 
     def absent_dtypes(self) -> set[str]:
         return {"float64", "complex128"}  # computed as float32

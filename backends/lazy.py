@@ -29,6 +29,9 @@ class Lazy(torchvet.Backend):
         torch._lazy.mark_step(wait=True)
         torch._lazy.wait_device_ops()
 
+    def end_step(self) -> None:
+        torch._lazy.mark_step()
+
     def fallback_watch(self) -> FallbackWatch:
         def counts() -> dict[str, int]:
             names = [name for name in torch._lazy.metrics.counter_names() if name.startswith("aten::")]

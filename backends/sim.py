@@ -41,5 +41,8 @@ class Sim(torchvet.Backend):
     def fallback_watch(self) -> FallbackWatch:
         return watch_warnings("on the sim backend and will fall back")
 
+    def process_group(self) -> str | None:
+        return sim.process_group()
+
     def compile_backend(self) -> str:
         return "aot_eager"

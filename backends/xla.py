@@ -53,6 +53,11 @@ class Xla(torchvet.Backend):
         torch_xla.sync(wait=True)
         xla_model.wait_device_ops()
 
+    def end_step(self) -> None:
+        import torch_xla
+
+        torch_xla.sync()
+
     def manual_seed(self, seed: int) -> None:
         import torch_xla
 

@@ -1,6 +1,7 @@
 """A conformance suite and benchmark harness for PyTorch device backends.
 
-The names in `__all__`, `torchvet.capabilities` and `torchvet.checks` are public. All else is internal.
+The names in `__all__`, `torchvet.capabilities` and `torchvet.checks` are public, and those that
+`torchvet.integrations` lists. All else is internal.
 """
 
 from importlib import import_module
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from torchvet.contract.backend import Backend
     from torchvet.contract.loading import get_backend
     from torchvet.errors import BackendUnavailable, TorchvetError
+    from torchvet.integrations.devices import device_groups
     from torchvet.results.frames import load_results
     from torchvet.selection.api import select_device
     from torchvet.workloads.batches import to_device
@@ -21,6 +23,7 @@ __all__ = [
     "BackendUnavailable",
     "TorchvetError",
     "Workload",
+    "device_groups",
     "get_backend",
     "load_results",
     "select_device",
@@ -33,6 +36,7 @@ _HOMES = {
     "BackendUnavailable": "torchvet.errors",
     "TorchvetError": "torchvet.errors",
     "Workload": "torchvet.workloads.workload",
+    "device_groups": "torchvet.integrations.devices",
     "get_backend": "torchvet.contract.loading",
     "load_results": "torchvet.results.frames",
     "select_device": "torchvet.selection.api",

@@ -125,6 +125,9 @@ class Backend:
         else:
             wait()
 
+    def end_step(self) -> None:
+        """Launch the work that is being held back, without waiting. Only a device that builds graphs needs it."""
+
     def manual_seed(self, seed: int) -> None:
         """Seed the CPU and every device of this backend."""
         import torch

@@ -13,6 +13,7 @@ from torchvet.contract.registry import Spec
 from torchvet.operators.examiner import Examiner, Order
 from torchvet.probes.fresh_process import FreshProcess
 from torchvet.probes.oracle import Oracle, OwnFault, dtype_name
+from torchvet.probes.ranks import Ranks
 from torchvet.results.operators import AREA, Case, case_of
 from torchvet.supervisor.limits import Limits
 
@@ -27,6 +28,7 @@ class Fixtures:
         self._oracle = Oracle(backend)
         self._examiner = Examiner(backend, spec, lambda: self._oracle.precision)
         self._fresh_process = FreshProcess(spec.at(backend.index), limits)
+        self._ranks = Ranks(backend, spec, limits)
 
     def pytest_make_parametrize_id(self, val: object) -> str | None:
         return dtype_name(val) if isinstance(val, torch.dtype) else None
@@ -81,6 +83,11 @@ class Fixtures:
     def fresh_process(self) -> FreshProcess:
         """Runs a function in a new, supervised process with the same backend."""
         return self._fresh_process
+
+    @pytest.fixture
+    def ranks(self) -> Ranks:
+        """Runs a function in two new, supervised processes that can form a process group."""
+        return self._ranks
 
     @pytest.fixture
     def allowance(self) -> float:

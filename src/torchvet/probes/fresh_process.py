@@ -32,23 +32,30 @@ class FreshProcess:
         If it crashes or hangs, so does the check.
         """
         host = Host(Spec("cpu") if on_cpu else self._spec, self._limits)
-        place = {"file": function.__code__.co_filename, "function": function.__name__}
-        with host.start(f"{__name__}:serve", **place, arguments=arguments) as child:
+        with host.start(f"{__name__}:call", **place_of(function), arguments=arguments) as child:
             child.receive()
             child.send({})  # start-up is over, and the ordinary allowance begins
             answer = child.receive()
             if until_exit:
                 child.await_exit()
-        if "unsupported" in answer:
-            raise Unsupported(answer["unsupported"])
-        if "skip" in answer:
-            pytest.skip(answer["skip"])
-        if "error" in answer:
-            raise AssertionError(f"in a fresh process: {answer['error']}")
-        return answer["result"]
+        return result_of(answer, "in a fresh process")
 
 
-def serve(link: Link, backend: Backend, request: Message) -> None:
+def place_of(function: Callable[..., Any]) -> Message:
+    return {"file": function.__code__.co_filename, "function": function.__name__}
+
+
+def result_of(answer: Message, where: str) -> Any:
+    if "unsupported" in answer:
+        raise Unsupported(answer["unsupported"])
+    if "skip" in answer:
+        pytest.skip(answer["skip"])
+    if "error" in answer:
+        raise AssertionError(f"{where}: {answer['error']}")
+    return answer["result"]
+
+
+def call(link: Link, backend: Backend, request: Message) -> None:
     function = runpy.run_path(request["file"])[request["function"]]
     link.send({})
     link.receive()

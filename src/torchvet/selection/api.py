@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,8 @@ class Selection:
     # Such as "cuda" or "dml:1".
     backend: str
     reason: str
+    # What `get_backend` takes: an adapter from a file does not answer to its name.
+    _spec: str = field(default="cpu", repr=False, compare=False)
 
 
 def select_device(
@@ -63,7 +65,7 @@ def select_device(
         choice, device = _load_or_fall_back(decide(request, job, path, trial), request)
     for warning in choice.warnings:
         warnings.warn(warning, stacklevel=2)
-    return Selection(device, choice.device.label, choice.reason)
+    return Selection(device, choice.device.label, choice.reason, choice.device.spec)
 
 
 def _load_or_fall_back(choice: Choice, request: str) -> tuple[Choice, torch.device]:

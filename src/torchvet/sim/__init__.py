@@ -42,3 +42,14 @@ def load() -> None:
         from torchvet.sim import costs
 
         costs.plant(costs.Costs.parse(planted))
+
+
+def process_group() -> str | None:
+    """Register the device's backend for `torch.distributed`, and return its name."""
+    import torch
+
+    if not (profiles.active().full_runtime and torch.distributed.is_available()):
+        return None
+    from torchvet.sim.internals import collectives
+
+    return collectives.register()

@@ -16,9 +16,9 @@ def check_loading_leaves_the_compiler_unimported() -> None:
     assert "torch._dynamo" not in sys.modules
 
 
-def check_the_adapter_has_every_capability_but_a_process_group() -> None:
+def check_the_adapter_has_every_capability() -> None:
     backend = torchvet.get_backend("sim")
-    assert [name for name, part in CAPABILITIES.items() if not part(backend)] == ["process_group"]
+    assert [name for name, part in CAPABILITIES.items() if not part(backend)] == []
     assert (backend.device_count(), backend.total_memory(1)) == (2, 2**30)
 
 

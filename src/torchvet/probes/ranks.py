@@ -1,0 +1,146 @@
+"""Running a check's function in two new processes, joined by the adapter's process group over loopback."""
+
+from __future__ import annotations
+
+import os
+import queue
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import pytest
+import torch
+
+from torchvet.checks import unsupported
+from torchvet.contract.backend import Backend
+from torchvet.contract.registry import Spec
+from torchvet.errors import BackendUnavailable
+from torchvet.hosting.host import Host
+from torchvet.probes.fresh_process import call, place_of, result_of
+from torchvet.supervisor.child import Child, Died
+from torchvet.supervisor.limits import Limits
+from torchvet.supervisor.link import Link, Message, tick
+
+WORLD = 2
+_LOOPBACK = "127.0.0.1"
+_INTERFACE = {"linux": "lo", "darwin": "lo0"}.get(sys.platform)
+
+
+class Ending(NamedTuple):
+    rank: int
+    # What the function gave, or how the process died.
+    answer: Message | Died
+    # The last that it left.
+    breadcrumb: Any
+
+    def result(self) -> Any:
+        if isinstance(self.answer, Died):
+            raise self.answer
+        return result_of(self.answer, f"on rank {self.rank}")
+
+
+class Ranks:
+    """Each rank has a device of its own, the check's seed, and the variables that torchrun would set."""
+
+    def __init__(self, backend: Backend, spec: Spec, limits: Limits) -> None:
+        self._backend, self._spec, self._limits = backend, spec, limits
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Each rank's `function(backend, *arguments)`. The first rank to go wrong ends them all, and the check."""
+        with self.endings(function, *arguments) as endings:
+            results = {ending.rank: ending.result() for ending in endings}
+        return [results[rank] for rank in range(WORLD)]
+
+    @contextmanager
+    def endings(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Iterator[Ending]]:
+        """How each rank ends, as it does."""
+        if not torch.distributed.is_available():
+            unsupported("this build of torch has no torch.distributed")
+        if self._backend.device().type != "cpu" and self._backend.device_count() < WORLD:
+            pytest.skip("this machine has only one such device")
+        with ExitStack() as stack:
+            store = _store()
+            request = {**place_of(function), "arguments": arguments, "port": store.port, "seed": torch.initial_seed()}
+            children = self._start(request, stack)
+            for child in children:
+                child.send({})
+            yield (
+                Ending(rank, answer, children[rank].breadcrumb)
+                for rank, answer in _side_by_side(lambda rank: children[rank].receive(), Died)
+            )
+
+    def _start(self, request: Message, stack: ExitStack) -> list[Child]:
+        def start(rank: int) -> Child:
+            host = Host(self._spec.at((self._backend.index + rank) % self._backend.device_count()), self._limits)
+            child = stack.enter_context(host.start(f"{__name__}:serve", **request, rank=rank))
+            child.receive()
+            return child
+
+        started = dict(_side_by_side(start, Exception))
+        for rank, child in started.items():
+            if isinstance(child, BackendUnavailable):  # some runtimes admit one process, and ours has the device
+                pytest.skip(f"rank {rank} cannot open its device beside this process: {child}")
+            if isinstance(child, Exception):
+                raise child
+        return [started[rank] for rank in range(WORLD)]
+
+
+def join(backend: Backend, seconds: float = 600) -> int:
+    """In a rank: form the group, and return the rank."""
+    torch.distributed.init_process_group(backend.process_group(), timeout=timedelta(seconds=seconds))
+    tick()
+    return int(torch.distributed.get_rank())
+
+
+def indices(backend: Backend) -> list[int]:
+    """In a rank: the index of each rank's device."""
+    first = backend.index - int(os.environ["RANK"])
+    return [(first + rank) % backend.device_count() for rank in range(WORLD)]
+
+
+def serve(link: Link, backend: Backend, request: Message) -> None:
+    rank = str(request["rank"])
+    os.environ.update(RANK=rank, LOCAL_RANK=rank, GROUP_RANK="0", WORLD_SIZE=str(WORLD), LOCAL_WORLD_SIZE=str(WORLD))
+    os.environ.update(MASTER_ADDR=_LOOPBACK, MASTER_PORT=str(request["port"]), USE_LIBUV="0")
+    os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True", TORCHELASTIC_RESTART_COUNT="0")
+    if _INTERFACE:
+        os.environ.update(GLOO_SOCKET_IFNAME=_INTERFACE, NCCL_SOCKET_IFNAME=_INTERFACE)
+    torch.set_num_threads(1)
+    backend.manual_seed(request["seed"])
+    call(link, backend, request)
+    link.receive()  # a rank that ended now might take its last message to the other with it
+
+
+def _store() -> Any:
+    """Where the ranks meet. Left to itself, torch would listen on every interface."""
+    listener = socket.create_server((_LOOPBACK, 0))
+    port = listener.getsockname()[1]
+    if sys.platform == "win32":  # torch cannot take over a socket there
+        listener.close()
+    handed: dict[str, Any] = {} if sys.platform == "win32" else {"master_listen_fd": listener.detach()}
+    return torch.distributed.TCPStore(
+        _LOOPBACK, port, is_master=True, wait_for_workers=False, use_libuv=False, **handed
+    )
+
+
+def _side_by_side(work: Callable[[int], Any], expected: type[Exception]) -> Iterator[tuple[int, Any]]:
+    """Each rank with what `work` gave or raised for it, the earliest first."""
+    done: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+
+    def run(rank: int) -> None:
+        try:
+            done.put((rank, work(rank)))
+        except Exception as error:
+            done.put((rank, error))
+
+    for rank in range(WORLD):
+        threading.Thread(target=run, args=(rank,), daemon=True).start()
+    for _ in range(WORLD):
+        rank, outcome = done.get()
+        if isinstance(outcome, Exception) and not isinstance(outcome, expected):
+            raise outcome
+        yield rank, outcome
