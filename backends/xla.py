@@ -97,7 +97,9 @@ class Xla(torchvet.Backend):
 
         return watch_counters(counts)
 
-    def process_group(self) -> str:
+    def process_group(self) -> str | None:
+        if self.runtime != "NEURON":
+            return None  # only `torch_xla.launch` joins devices; a process started otherwise reduces with itself
         import torch_xla.distributed.xla_backend  # noqa: F401
 
         return "xla"

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import distributed
 
-from torchvet.checks import may_refuse, requires
+from torchvet.checks import level, may_refuse, requires
 from torchvet.probes.oracle import Oracle
 from torchvet.probes.ranks import WORLD, join
 from torchvet.probes.samples import whole_numbers
@@ -128,6 +128,7 @@ def test_core_collectives_are_right(ranks):
     ranks(run_collectives, "core")
 
 
+@level("full")
 def test_further_collectives_are_right(ranks):
     """Reduce, reduce-scatter, all-to-all, sending, gathering into one tensor, and sums of int64 are right."""
     ranks(run_collectives, "further")

@@ -1,13 +1,12 @@
 """Training in two processes, each with half of every batch, equals training in one."""
 
-import copy
-
 import pytest
 import torch
 from torch import distributed
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
+from torchvet import to_device
 from torchvet.checks import level, may_refuse, requires, tick, unsupported
 from torchvet.probes.course import Course, sgd
 from torchvet.probes.oracle import Oracle, dtype_name
@@ -33,7 +32,7 @@ def train_with_ddp(backend):
         model.to(device), None if device.type == "cpu" else [device.index], bucket_cap_mb=0.002
     )
     optimizer = sgd(replica.parameters())
-    batches = [[part.chunk(WORLD)[rank].to(device) for part in batch] for batch in course.batches]
+    batches = to_device(course.share(rank, WORLD), device)
     for first, second in zip(batches[::2], batches[1::2], strict=True):
         optimizer.zero_grad()
         with replica.no_sync():
@@ -58,15 +57,14 @@ def train_sharded(backend, name):
     tick()
     rank, device, oracle, course = join(backend), backend.device(), Oracle(backend), Course()
     dtype, model, seen = getattr(torch, name), course.model().to(device), set()
-    whole = copy.deepcopy(course.model().state_dict())
+    whole = course.model().state_dict()
     with may_refuse("FSDP"):
         mesh = distributed.device_mesh.init_device_mesh(device.type, (WORLD,))
         for module in (model[0], model[2], model):
             fully_shard(module, mesh=mesh, mp_policy=MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32))
     model[2].register_forward_hook(lambda _, inputs, output: seen.add((output.device, output.dtype)))
     optimizer = sgd(model.parameters())
-    for batch in course.batches:
-        inputs, labels = (part.chunk(WORLD)[rank].to(device) for part in batch)
+    for inputs, labels in to_device(course.share(rank, WORLD), device):
         optimizer.zero_grad()
         functional.cross_entropy(model(inputs).float(), labels).backward()
         optimizer.step()

@@ -164,11 +164,9 @@ def fit_with_ddp(backend, precision):
     module = classifier(lightning, course.model())
     witness = Witness(module.net)
     options = trainer_kwargs(backend, precision, WORLD if device.type == "cpu" else indices(backend))
+    # Lightning would shuffle the samples that it deals out.
     trainer = quiet_trainer(lightning, **options, use_distributed_sampler=False)
-    sampler = torch.utils.data.DistributedSampler(course.loader().dataset, WORLD, trainer.global_rank, shuffle=False)
-    trainer.fit(
-        module, torch.utils.data.DataLoader(sampler.dataset, course.loader().batch_size // WORLD, sampler=sampler)
-    )
+    trainer.fit(module, torch.utils.data.DataLoader(course.share(trainer.global_rank, WORLD), batch_size=None))
     dtype = getattr(torch, PRECISIONS[precision].dtype)
     witness.assert_saw(device, dtype)
     course.assert_learned(Oracle(backend), module.net.state_dict(), rounded_to=dtype)

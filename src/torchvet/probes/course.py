@@ -37,6 +37,10 @@ class Course:
     def loader(self, processes: int = 1) -> DataLoader[tuple[Tensor, ...]]:
         return DataLoader(TensorDataset(*map(torch.cat, zip(*self.batches, strict=True))), BATCH // processes)
 
+    def share(self, rank: int, processes: int) -> list[list[Tensor]]:
+        """One process's part of each batch."""
+        return [[part.chunk(processes)[rank] for part in batch] for batch in self.batches]
+
     def assert_learned(
         self,
         oracle: Oracle,

@@ -18,13 +18,9 @@ from torchvet.probes.course import sgd
 from torchvet.supervisor.link import tick
 
 
-def require_extra(package: str, extra: str) -> None:
-    if not find_spec(package):
-        pytest.skip(f"{package} is not installed; torchvet's extra `{extra}` brings it")
-
-
 def import_lightning(module: str) -> Any:
-    require_extra(module.partition(".")[0], "lightning")
+    if not find_spec(module.partition(".")[0]):
+        pytest.skip("Lightning is not installed; torchvet's extra `lightning` brings it")
     try:
         for name in ("torch._dynamo", "torchmetrics", module):  # in steps, since together they are silent for long
             package = import_module(name)

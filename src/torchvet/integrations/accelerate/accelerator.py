@@ -59,9 +59,7 @@ class TorchvetAccelerator(Accelerator):
             raise TorchvetError(f"{alone}: each would train by itself")
 
     def prepare_model(self, model: nn.Module, device_placement: bool | None = None, *args: Any, **kwargs: Any) -> Any:
-        if (self.device_placement if device_placement is None else device_placement) and not self.verify_device_map(
-            model
-        ):
+        if self._places(device_placement) and not self.verify_device_map(model):
             with self._mover.moving(model):
                 model.to(self.device)
         return super().prepare_model(model, device_placement, *args, **kwargs)
@@ -78,8 +76,7 @@ class TorchvetAccelerator(Accelerator):
         if type(data_loader) is MovingLoader:
             return data_loader
         prepared = super().prepare_data_loader(data_loader, device_placement, *args, **kwargs)
-        is_placed = self.device_placement if device_placement is None else device_placement
-        return MovingLoader(prepared, self._backend, self.device) if is_placed else prepared
+        return MovingLoader(prepared, self._backend, self.device) if self._places(device_placement) else prepared
 
     def skip_first_batches(self, dataloader: Any, num_batches: int = 0) -> Any:
         if type(dataloader) is not MovingLoader:
@@ -96,10 +93,20 @@ class TorchvetAccelerator(Accelerator):
                 hooks.enter_context(prepared.optimizer.register_state_dict_post_hook(lambda _, state: on_host(state)))
             return super().save_state(*args, **kwargs)
 
+    def load_state(self, *args: Any, **kwargs: Any) -> Any:
+        def stand_in(models: list[Any], folder: str) -> None:
+            models[:] = map(_Loadable, models)
+
+        with self.register_load_state_pre_hook(stand_in):  # last, so that the user's hooks see the models
+            return super().load_state(*args, **kwargs)
+
     def free_memory(self, *objects: object) -> Any:
         released = super().free_memory(*objects)
         release_cache(self._backend)
         return released
+
+    def _places(self, device_placement: bool | None) -> bool:
+        return bool(self.device_placement if device_placement is None else device_placement)
 
     def _random_state_file(self, folder: str) -> Path:
         """Accelerate saves the generator only of a backend that it detects."""
@@ -112,6 +119,19 @@ class TorchvetAccelerator(Accelerator):
     def _load_random_state(self, folder: str) -> None:
         if (rng := self._backend.rng_state()) and (file := self._random_state_file(folder)).is_file():
             rng.set(torch.load(file, weights_only=True), self.device)
+
+
+class _Loadable:
+    """safetensors looks for tied weights by their addresses, which the tensors of some devices lack."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+        self.load_state_dict = model.load_state_dict
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        state = self._model.state_dict(keep_vars=True)
+        blanks = {id(tensor): torch.empty(tensor.shape, dtype=tensor.dtype) for tensor in state.values()}
+        return {name: blanks[id(tensor)] for name, tensor in state.items()}
 
 
 def _refuse_conflicts(device: torch.device, precision: str, options: Mapping[str, Any]) -> None:

@@ -65,7 +65,7 @@ class Group(_c10d.ProcessGroup):  # type: ignore[misc]
             options.reduceOp = opts.reduceOp
         self.allreduce([whole], options)
         deliver(output, whole.view(self.size(), *output.shape)[self.rank()])
-        return _done([output])
+        return done([output])
 
     def all_to_all_single(self, output: Tensor, tensor: Tensor, taken: list[int], given: list[int], opts: Any) -> Any:
         return self._carry([output], [tensor], lambda got, sent: self._gloo.alltoall_base(*got, *sent, taken, given))
@@ -85,14 +85,14 @@ class Group(_c10d.ProcessGroup):  # type: ignore[misc]
         finish(start(received, sent))
         for target, values in zip(outputs, received, strict=True):
             deliver(target, values)
-        return _done(list(outputs))
+        return done(list(outputs))
 
 
 def _given(options: Any) -> list[Any]:
     return [] if options is None else [options]
 
 
-def _done(result: list[Tensor]) -> Any:
+def done(result: list[Tensor]) -> Any:
     future: Any = torch.futures.Future()
     future.set_result(result)
     return _c10d._create_work_from_future(future)
