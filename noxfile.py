@@ -100,6 +100,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def frameworks(session: nox.Session) -> None:
+    """Test Lightning, Accelerate and the fleet. Ray is started only in a network namespace, so that needs Linux."""
+    install(session, "test,accelerate,lightning,ray")
+    session.run("python", "-m", "pytest", "tests/frameworks", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff on all code."""
     session.install("ruff")

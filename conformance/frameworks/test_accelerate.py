@@ -7,9 +7,9 @@ from torch.utils.data import DataLoader, default_collate
 
 import torchvet
 from torchvet.checks import unsupported
+from torchvet.extras import MissingFramework
 from torchvet.integrations.accelerate import make_accelerator
 from torchvet.integrations.accelerate.environment import PRECISIONS, import_accelerate
-from torchvet.integrations.importing import MissingFramework
 from torchvet.probes.course import BATCH, Course, sgd
 from torchvet.probes.frameworks import Witness, assert_opens_anywhere
 

@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from torchvet.cli import options
+from torchvet.errors import TorchvetError
 from torchvet.results.vocabulary import AREAS, CONDITIONS, TIERS
 
 # pytest's name for each option of ours that is not simply --vet-NAME.
@@ -56,6 +57,7 @@ _RESUMED = (
 @click.option("-k", "keyword", metavar="EXPR", help="Only checks that match, as in pytest.")
 @options.level
 @click.option("--shard", metavar="I/N", help="Only the Ith of N parts of what is selected.")
+@options.ray
 @options.limits
 @click.option("--baseline", metavar="FILE", help="Fail only where outcomes differ from this baseline.")
 @click.option("--update-baseline", is_flag=True, help="Write the outcomes to the baseline.")
@@ -81,6 +83,8 @@ def check(**chosen: Any) -> None:
 
     CHECKS are ids of checks, parts of the suite, or files of your own checks. Default: the whole suite.
     """
+    if chosen["ray"] == "":  # as from a variable that is not set; it must not mean this machine
+        raise TorchvetError("--ray needs an address")
     is_rerun = chosen["checks"] and all("::" in name for name in chosen["checks"])
     if is_rerun and click.get_current_context().get_parameter_source("out") == ParameterSource.DEFAULT:
         chosen["out"] = options.RESULTS_FOLDER / "rerun.jsonl"  # the whole run's results stay in place

@@ -22,6 +22,7 @@ backends = click.option(
     metavar="B",
     help="A name (xpu), a name and index (dml:1), an adapter's .py file, or all (the default). Repeatable.",
 )
+ray = click.option("--ray", metavar="ADDRESS", help="Run on the nodes of this Ray cluster: auto, or its address.")
 level = click.option("--level", type=click.Choice(LEVELS), help="How deep to go. Default: standard.")
 
 

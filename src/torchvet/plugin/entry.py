@@ -18,6 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--vet-area", action="append", choices=AREAS, metavar="AREA", help="run only this area; repeatable")
     add("--vet-level", choices=LEVELS, default="standard", help="how deep to go (default: standard)")
     add("--vet-shard", metavar="I/N", help="run only the Ith of N parts of what is selected")
+    add("--vet-ray", metavar="ADDRESS", help="run the checks on the nodes of this Ray cluster")
     add("--vet-out", metavar="FILE", help="write a results file")
     add("--vet-resume", action="store_true", help="run only what the results file lacks")
     add(
@@ -77,7 +78,13 @@ def pytest_configure(config: pytest.Config) -> None:
     if not config.option.vet_backend or config.option.showfixtures:
         return
     try:
-        if getattr(config.option, "benchmark_only", False):
+        if config.option.vet_ray is not None:
+            if getattr(config.option, "benchmark_only", False):
+                raise TorchvetError("pytest-benchmark cannot time a fleet; use `torchvet bench --ray`")
+            from torchvet.fleet.checking import FleetRun
+
+            config.pluginmanager.register(FleetRun(config), "torchvet-run")
+        elif getattr(config.option, "benchmark_only", False):
             from torchvet.plugin.benchmarking import BenchmarkRun
 
             config.pluginmanager.register(BenchmarkRun(config), "torchvet-run")

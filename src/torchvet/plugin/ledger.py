@@ -131,9 +131,7 @@ class Ledger:
                 reproduced=verdict.reproduced,
                 reproducer=verdict.reproducer,
             )
-            self._judged(record)
-            if self.writer:
-                self.writer.write(record)
+            self._write(self._judged(record))
             stands = self._count(record)
         return stands
 
@@ -163,6 +161,10 @@ class Ledger:
     def anything_executed(self) -> bool:
         outcomes = Counter(check.outcome for device in self.devices.values() for check in device.checks.values())
         return any(outcomes[outcome] for outcome in ("pass", *WENT_WRONG))
+
+    def _write(self, record: CheckRecord) -> None:
+        if self.writer:
+            self.writer.write(record)
 
     def _earlier_record(self, backend: BackendRecord, check: Check) -> CheckRecord | None:
         return self._earlier[backend.device].checks.get(check.id) if backend.device in self._earlier else None

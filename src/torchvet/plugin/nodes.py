@@ -10,11 +10,11 @@ from typing import Any
 import pytest
 
 from torchvet.plugin.messages import Check, labelled
-from torchvet.plugin.runner import SupervisedRunner
+from torchvet.plugin.runner import Runner
 
 
 class RemoteCheck(pytest.Item):
-    def __init__(self, *, check: Check, runner: SupervisedRunner, **node: Any) -> None:
+    def __init__(self, *, check: Check, runner: Runner, **node: Any) -> None:
         super().__init__(**node)
         self.check = check
         self.runner = runner
@@ -25,7 +25,7 @@ class RemoteCheck(pytest.Item):
 
 
 class RemoteFile(pytest.Collector):
-    def __init__(self, *, checks: list[Check], runner: SupervisedRunner, label: str | None, **node: Any) -> None:
+    def __init__(self, *, checks: list[Check], runner: Runner, label: str | None, **node: Any) -> None:
         super().__init__(**node)
         self._checks = checks
         self._runner = runner
@@ -42,7 +42,7 @@ class RemoteFile(pytest.Collector):
 
 
 def remote_files(
-    session: pytest.Session, runner: SupervisedRunner, checks: Sequence[Check], label: str | None
+    session: pytest.Session, runner: Runner, checks: Sequence[Check], label: str | None
 ) -> list[RemoteFile]:
     return [
         RemoteFile.from_parent(

@@ -22,27 +22,29 @@ from torchvet.plugin.ledger import Ledger
 from torchvet.plugin.local import LocalCases, LocalRunner
 from torchvet.plugin.messages import Check, Verdict
 from torchvet.plugin.nodes import RemoteCheck, remote_files
-from torchvet.plugin.runner import SupervisedRunner, check_seed
+from torchvet.plugin.runner import Runner, SupervisedRunner, check_seed
 from torchvet.plugin.settings import Settings
 from torchvet.plugin.targets import SUITE
+from torchvet.results.records import CheckRecord
 from torchvet.results.text import printable
 from torchvet.results.writing import require_writable
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
 
-Runner = SupervisedRunner | LocalRunner
 # Checks of one backend. Each rerun costs a new worker, and a build that breaks thousands is not flaky.
-_MOST_RERUN = 100
+MOST_RERUN = 100
 
 
 class ConformanceRun:
+    ledger_class: type[Ledger] = Ledger
+
     def __init__(self, config: pytest.Config) -> None:
         option = config.option
         self._config = config
         self._say = partial(relay.say, config)
         self._settings = Settings.of(config)
-        self._ledger = Ledger(
+        self._ledger = self.ledger_class(
             self._settings.out,
             option.vet_resume,
             self._settings.baseline,
@@ -68,13 +70,16 @@ class ConformanceRun:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool:
-        settings = self._settings
         try:
-            specs = expand(settings.backends, settings.limits, self._say)
-            (self._collect_supervised if settings.isolated else self._collect_here)(session, specs)
+            self._collect(session)
         except TorchvetError as error:
             raise pytest.UsageError(str(error)) from None
         return True
+
+    def _collect(self, session: pytest.Session) -> None:
+        settings = self._settings
+        specs = expand(settings.backends, settings.limits, self._say)
+        (self._collect_supervised if settings.isolated else self._collect_here)(session, specs)
 
     def _collect_supervised(self, session: pytest.Session, specs: list[Spec]) -> None:
         settings = self._settings
@@ -169,16 +174,20 @@ class ConformanceRun:
             raise session.Interrupted(session.shouldstop)
         return True
 
-    def _run_checks(self, session: pytest.Session) -> None:
+    def _open_books(self, session: pytest.Session) -> list[tuple[pytest.Item, Runner, Check]]:
         # Other plugins may reorder checks, but those of one backend stay together.
         items = sorted(session.items, key=lambda item: self._runners.index(self._checks[item][0]))
         plan = [(item, *self._checks[item]) for item in items]
-        options = self._settings.recorded([runner.spec for runner in self._runners])
+        options = self._settings.recorded(list(dict.fromkeys(runner.spec for runner in self._runners)))
         elsewhere = [(runner.record, check) for runner, check in map(self._checks.__getitem__, self._other_shards)]
         self._ledger.open(options, [(runner.record, check) for _, runner, check in plan], elsewhere)
         if (writer := self._ledger.writer) and writer.moved_to:
             self._say(f"The earlier {writer.path} is kept as {writer.moved_to.name}.")
         gc.freeze()  # or the collector walks every check, again and again
+        return plan
+
+    def _run_checks(self, session: pytest.Session) -> None:
+        plan = self._open_books(session)
         for position, (item, runner, check) in enumerate(plan):
             if session.shouldfail or session.shouldstop:
                 if not self._ledger.recall(runner.record, check):
@@ -190,7 +199,8 @@ class ConformanceRun:
                 runner.close()
 
     def _run_check(self, item: pytest.Item, runner: Runner, check: Check) -> None:
-        self._config.hook.pytest_runtest_logstart(nodeid=item.nodeid, location=check.location(item.name))
+        assert isinstance(runner, SupervisedRunner | LocalRunner)
+        self._announce(item, check)
         record = self._ledger.recall(runner.record, check)
         if record is None:
             seed = check_seed(check, self._settings.seed)
@@ -200,6 +210,12 @@ class ConformanceRun:
                 self._gave_up[record.backend] = record.message
         elif record.outcome == "pass" and isinstance(runner, SupervisedRunner):
             runner.last_passed = check
+        self._relay(item, runner, check, record)
+
+    def _announce(self, item: pytest.Item, check: Check) -> None:
+        self._config.hook.pytest_runtest_logstart(nodeid=item.nodeid, location=check.location(item.name))
+
+    def _relay(self, item: pytest.Item, runner: Runner, check: Check, record: CheckRecord) -> None:
         rerun = self._settings.rerun(runner.spec)
         relay.relay_check(item, check, record, self._ledger.expectation(record), rerun, self._settings.out)
 
@@ -211,7 +227,7 @@ class ConformanceRun:
             and self._ledger.is_unexpected(runner.record, check, first.outcome)
         ):
             self._unexpected[runner] += 1
-            if self._unexpected[runner] <= _MOST_RERUN:
+            if self._unexpected[runner] <= MOST_RERUN:
                 return runner.attempts(check, first, reruns)
         return [first]
 
@@ -270,9 +286,9 @@ class ConformanceRun:
         if not self._ledger.anything_executed():
             terminalreporter.line("No check was executed, so nothing is known.", red=True)
         for runner, count in self._unexpected.items():
-            if count > _MOST_RERUN:
+            if count > MOST_RERUN:
                 terminalreporter.line(
-                    f"{runner.record.backend}: only {_MOST_RERUN} of {count} unexpected results were rerun."
+                    f"{runner.record.backend}: only {MOST_RERUN} of {count} unexpected results were rerun."
                 )
         for name in self._ledger.reasons_to_review:
             terminalreporter.line(f"Baseline: {printable(name)} has a new outcome and keeps its reason; review it.")

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from torchvet.contract.registry import Spec
 from torchvet.errors import BackendUnavailable, TorchvetError
@@ -17,6 +17,7 @@ from torchvet.plugin.messages import Check, Verdict
 from torchvet.plugin.targets import Targets
 from torchvet.results import tiers
 from torchvet.results.operators import case_of
+from torchvet.results.records import BackendRecord
 from torchvet.results.vocabulary import DEFECTS, WENT_WRONG
 from torchvet.supervisor.child import Child, Died
 from torchvet.supervisor.limits import Limits
@@ -30,6 +31,15 @@ def check_seed(check: Check, run_seed: int) -> int:
     """A check's inputs do not depend on which checks ran before it. The forms of an operator share theirs."""
     case = case_of(check.id)
     return zlib.crc32(f"{run_seed}:{case.label if case else check.id}".encode()) >> 1
+
+
+class Runner(Protocol):
+    """Whatever runs one backend's checks, here or elsewhere."""
+
+    spec: Spec
+    record: BackendRecord
+
+    def entries(self) -> list[Entry]: ...
 
 
 class CannotCollect(Exception):

@@ -122,9 +122,8 @@ def _store() -> Any:
     if sys.platform == "win32":  # torch cannot take over a socket there
         listener.close()
     handed: dict[str, Any] = {} if sys.platform == "win32" else {"master_listen_fd": listener.detach()}
-    return torch.distributed.TCPStore(
-        _LOOPBACK, port, is_master=True, wait_for_workers=False, use_libuv=False, **handed
-    )
+    distributed: Any = torch.distributed
+    return distributed.TCPStore(_LOOPBACK, port, is_master=True, wait_for_workers=False, use_libuv=False, **handed)
 
 
 def _side_by_side(work: Callable[[int], Any], expected: type[Exception]) -> Iterator[tuple[int, Any]]:

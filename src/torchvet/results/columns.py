@@ -138,13 +138,13 @@ def _place(device: DeviceResults) -> tuple[object, ...]:
 
 def _system(device: DeviceResults) -> str:
     """Without a Linux kernel's release, which differs between the runners of one fleet."""
-    words = device.runs[-1].os.split() if device.runs else []
+    words = (device.backend.os or (device.runs[-1].os if device.runs else "")).split()
     return " ".join([words[0], words[-1]] if len(words) > 2 and words[0] == "Linux" else words)
 
 
 def _apart(group: list[DeviceResults]) -> list[list[DeviceResults]]:
     """Like cards of one machine get a column each, unless they shared a run's shards between them."""
-    is_sharded = any(run.options.get("shard") for device in group for run in device.runs)
+    is_sharded = any(run.options.get("shard") or run.options.get("fleet") for device in group for run in device.runs)
     if is_sharded or len({device.backend.machine for device in group}) == len(group):
         return [group]
     indexes = dict.fromkeys(device.backend.device_index for device in group)

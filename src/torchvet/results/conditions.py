@@ -31,7 +31,7 @@ class Setting(NamedTuple):
 
     @classmethod
     def here(cls, backend: BackendRecord) -> Setting:
-        system = platform.system().lower()
+        system = (backend.os or platform.system()).partition(" ")[0].lower()
         versions = backend.versions
         return cls(
             versions.get("torch", ""), _SYSTEMS.get(system, ""), versions.get("driver", ""), backend.device_name or ""

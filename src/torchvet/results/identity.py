@@ -25,6 +25,10 @@ def machine_id() -> str:
     return digest(salt, platform.node(), platform.system(), platform.machine())
 
 
+def system_name() -> str:
+    return f"{platform.system()} {platform.release()} {platform.machine()}"
+
+
 def device_id(backend: BackendRecord) -> str:
     """Equal only for the same device of the same machine, under the same torch, vendor package and driver."""
     return digest(machine_id(), backend.adapter, backend.device_index, backend.device_name, backend.versions)

@@ -48,6 +48,8 @@ class BackendRecord(_Record):
     # The adapter's file, if it was named by one.
     adapter_file: str | None = None
     simulated: bool = False
+    # Of a fleet's node. Otherwise it is the run's.
+    os: str | None = None
     device_index: int | None = None
     device_name: str | None = None
     device_names: list[str] = []

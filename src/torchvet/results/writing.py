@@ -16,7 +16,7 @@ from typing import Any, TextIO
 
 import torchvet
 from torchvet.errors import TorchvetError
-from torchvet.results.identity import machine_id
+from torchvet.results.identity import machine_id, system_name
 from torchvet.results.privacy import publishable
 from torchvet.results.reading import read_results
 from torchvet.results.records import FORMAT, EndRecord, Record, RunRecord
@@ -103,14 +103,14 @@ class ResultsWriter:
                 command=command,
                 started=datetime.now(timezone.utc).isoformat(timespec="microseconds"),
                 versions=versions,
-                os=f"{platform.system()} {platform.release()} {platform.machine()}",
+                os=system_name(),
                 options=options,
                 resumes=resumes,
             )
         )
 
     def write(self, record: Record) -> None:
-        record.run, record.machine = self._run, machine_id()
+        record.run, record.machine = self._run, record.machine or machine_id()
         with explained(self.path):
             self._file.write(publishable(record).model_dump_json().encode() + b"\n")
             self._file.flush()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,7 +16,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from torchvet.contract.backend import Backend
-from torchvet.errors import TorchvetError, one_line
+from torchvet.errors import TorchvetError
 from torchvet.integrations.accelerate.environment import PRECISIONS, launched_processes, variable
 from torchvet.integrations.accelerate.loader import MovingLoader
 from torchvet.integrations.devices import make_current, release_cache
@@ -45,18 +46,15 @@ class TorchvetAccelerator(Accelerator):
         if AcceleratorState._shared_state:
             AcceleratorState._shared_state["_mixed_precision"] = "no"
         launched = launched_processes()
-        alone = f"Accelerate cannot run {launched} processes on {self._backend.name}"
-        try:
-            with variable("ACCELERATE_TORCH_DEVICE", str(device)):
-                super().__init__(**{**options, "mixed_precision": "no", "cpu": device.type == "cpu"})
-        except ValueError as error:
-            if launched > 1 and "DistributedType" in str(error):
-                raise TorchvetError(f"{alone}: {one_line(error)}") from error
-            raise
+        alone = f"Accelerate cannot run {launched} processes on {self._backend.name}: each would train by itself"
+        if launched > 1 and not hasattr(DistributedType, f"MULTI_{device.type.replace('cuda', 'gpu').upper()}"):
+            raise TorchvetError(alone)
+        with variable("ACCELERATE_TORCH_DEVICE", str(device)):
+            super().__init__(**{**options, "mixed_precision": "no", "cpu": device.type == "cpu"})
         if self.distributed_type in _NOT_COVERED:
             raise TorchvetError(f"{self.distributed_type.value} under Accelerate is not covered; use Accelerator()")
         if self.num_processes != launched:
-            raise TorchvetError(f"{alone}: each would train by itself")
+            raise TorchvetError(alone)
 
     def prepare_model(self, model: nn.Module, device_placement: bool | None = None, *args: Any, **kwargs: Any) -> Any:
         if self._places(device_placement) and not self.verify_device_map(model):
@@ -101,9 +99,13 @@ class TorchvetAccelerator(Accelerator):
             return super().load_state(*args, **kwargs)
 
     def free_memory(self, *objects: object) -> Any:
-        released = super().free_memory(*objects)
+        # Accelerate's own goes through `torch.accelerator`, which fails an assertion on several backends.
+        for held in (self._schedulers, self._optimizers, self._models, self._dataloaders):
+            held.clear()
+        self.step = 0
+        gc.collect()
         release_cache(self._backend)
-        return released
+        return [None] * len(objects)
 
     def _places(self, device_placement: bool | None) -> bool:
         return bool(self.device_placement if device_placement is None else device_placement)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchvet.contract.backend import Backend
 from torchvet.errors import TorchvetError
-from torchvet.integrations.importing import framework
+from torchvet.extras import framework
 from torchvet.integrations.precision import Precision
 
 if TYPE_CHECKING:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader
 
 from torchvet.contract.backend import Backend
 from torchvet.workloads.batches import to_device
 
 
-class MovingLoader:
+class MovingLoader(DataLoader[Any]):
     """Accelerate silently leaves an object without `.to()` on the CPU. In all else this is Accelerate's loader."""
 
     def __init__(self, prepared: Any, backend: Backend, device: torch.device) -> None:
@@ -30,7 +31,7 @@ class MovingLoader:
     def __len__(self) -> int:
         return len(self.prepared)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         for batch in self.prepared:
             yield to_device(batch, self._destination)
             self._backend.end_step()  # the batch may have had no optimizer step

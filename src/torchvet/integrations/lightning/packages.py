@@ -6,7 +6,7 @@ import sys
 from importlib.util import find_spec
 from typing import Any, Literal
 
-from torchvet.integrations.importing import framework
+from torchvet.extras import framework
 
 Kind = Literal["trainer", "fabric"]
 _NAMES = {"trainer": ("lightning.pytorch", "pytorch_lightning"), "fabric": ("lightning.fabric", "lightning_fabric")}

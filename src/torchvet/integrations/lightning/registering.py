@@ -31,7 +31,7 @@ def register(
             single, parallel = trainer.Single, trainer.Parallel
         else:
             accelerators, strategies = package.accelerators.ACCELERATOR_REGISTRY, package.strategies.STRATEGY_REGISTRY
-            single, parallel = fabric.Single, fabric.Parallel  # type: ignore[assignment]
+            single, parallel = fabric.Single, fabric.Parallel
         base = package.strategies.SingleDeviceStrategy if plan.ddp is None else package.strategies.DDPStrategy
         strategy = type(f"Torchvet{base.__name__}", (single if plan.ddp is None else parallel, base), {})
         accelerators.register(name, accelerator_class(package, plan))

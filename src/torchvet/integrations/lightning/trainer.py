@@ -42,7 +42,7 @@ class _ForTrainer(OnAdapter):
     def batch_to_device(self, batch: Any, device: torch.device | None = None, dataloader_idx: int = 0) -> Any:
         self._plan.backend.end_step()  # of the batch before, which may have had no optimizer step
         if getattr(self, "_moves_batches", False) and not _is_plain(batch):
-            batch = to_device(batch, device or self.root_device)
+            batch = _Carrier(batch)
         return super().batch_to_device(batch, device, dataloader_idx)
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
@@ -62,6 +62,16 @@ class Single(_ForTrainer, InOneProcess):
 class Parallel(_ForTrainer, InSeveralProcesses):
     def _setup_model(self, model: nn.Module) -> nn.Module:
         return self._replicate(model)
+
+
+class _Carrier:
+    """Lightning calls `to` on what has it, and goes on with the result."""
+
+    def __init__(self, batch: Any) -> None:
+        self._batch = batch
+
+    def to(self, device: torch.device) -> Any:
+        return to_device(self._batch, device)
 
 
 def _is_plain(batch: Any) -> bool:
