@@ -15,6 +15,9 @@ class Sink(BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
 
+    def log_message(self, *_):
+        pass
+
 
 if __name__ == "__main__":
     with socket.socket() as control:

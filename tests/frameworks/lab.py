@@ -5,6 +5,7 @@ Every process runs in a network namespace with only loopback, and through `enclo
 
 import json
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -34,6 +35,8 @@ class Lab:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{port}/",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(),
             "RAY_memory_monitor_refresh_ms": "0",  # other programs' use of memory must not end our workers
             "OMP_WAIT_POLICY": "passive",
             "PYTHONDONTWRITEBYTECODE": "",

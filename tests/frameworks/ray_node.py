@@ -1,6 +1,7 @@
 """One node of the test cluster. `ray start` refuses a second node when Ray is confined to loopback."""
 
 import json
+import os
 import signal
 import sys
 
@@ -8,6 +9,7 @@ from enclosed import require_enclosure
 
 if __name__ == "__main__":
     require_enclosure()
+    os.chdir(os.environ["HOME"])  # workers write where their node runs
 
     from ray._private import services, utils
     from ray._private.node import Node

@@ -240,12 +240,14 @@ def test_each_machine_is_timed_alone_against_its_own_cpu_and_a_lost_one_is_repor
 def test_a_driver_without_the_device_trains_in_16_bits_on_a_worker(driver):
     before = """
     import lightning, torchvet
-    module = classifier(lightning, model)
 
-    def note(layer, inputs, output):
-        layer.seen = str(output.device), output.dtype
+    class Noting(torch.nn.Sequential):
+        def forward(self, inputs):
+            output = super().forward(inputs)
+            self.seen = str(output.device), output.dtype
+            return output
 
-    model.register_forward_hook(note)
+    module = classifier(lightning, Noting(*model))
     """
     after = """
     assert module.net.seen == ("sim:0", torch.float16), module.net.seen
