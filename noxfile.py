@@ -125,7 +125,7 @@ def types(session: nox.Session) -> None:
 @nox.session
 def faults(session: nox.Session) -> None:
     """Plant each fault in the simulated device, and list the faults and checks that were missed."""
-    install(session)
+    install(session, "accelerate,lightning")
     session.run("python", "scripts/fault_sweep.py", *session.posargs)
 
 
