@@ -52,6 +52,16 @@ def install_without_torch(session: nox.Session, *, into_active: bool = False) ->
             session.install(*arguments)
 
 
+def add_frameworks(session: nox.Session) -> None:
+    """Lightning and Accelerate, in versions that leave the installed torch alone."""
+    query = "from importlib.metadata import version; print('torch==' + version('torch'), end='')"
+    try:
+        if torch := session.run_install("python", "-c", query, silent=True):  # None under --no-install
+            session.install(str(torch), "-e", ".[accelerate,lightning]")
+    except CommandFailed:
+        session.warn("Lightning and Accelerate could not be installed; their checks will be skipped")
+
+
 def directml_python() -> str | None:
     """The newest interpreter here that torch-directml has wheels for, or None for the running one."""
     if "{}.{}".format(*sys.version_info) in DIRECTML_PYTHONS:
@@ -73,8 +83,11 @@ def add_conformance_session(name: str) -> None:
             except CommandFailed:
                 session.warn(f"pip has no {name} package for this system; recording the backend as unavailable")
                 install_without_torch(session)
+            else:
+                add_frameworks(session)
         else:
             install(session, index=INDEXES.get(name))
+            add_frameworks(session)
         # A backend among the extra arguments, such as dml:1, takes the place of the default device.
         named = any(argument.partition("=")[0] in ("--backend", "--vet-backend") for argument in session.posargs)
         defaults = [*([] if named else [f"--vet-backend={name}"]), f"--vet-out=torchvet-results/{name}.jsonl"]
@@ -183,6 +196,7 @@ def measure_published_backends(session: nox.Session) -> str:
         install(session, "vulkan")
     except CommandFailed:
         install(session)  # vulkan will be recorded as unavailable
+    add_frameworks(session)
     for name in PUBLISHED:
         # dml and xla need a torch of their own, and so the environment of their own session.
         own_session = [sys.executable, "-m", "nox", "-r", "-s", f"conformance-{name}", "--"]
