@@ -52,7 +52,8 @@ def measure(arguments: list[str], folder: str) -> tuple[float, int, str]:
     """Seconds, the peak resident memory of all its processes together, and the output."""
     with tempfile.TemporaryFile("w+") as output:
         began, peak = time.perf_counter(), 0
-        env = {**os.environ, "TORCHVET_HOME": folder}  # with no list of entries at hand
+        # With no list of entries at hand, and a quiet profiler.
+        env = {**os.environ, "TORCHVET_HOME": folder, "KINETO_LOG_LEVEL": "6"}
         with subprocess.Popen([sys.executable, *arguments], stdout=output, env=env) as process:
             while process.poll() is None:
                 with suppress(psutil.Error):

@@ -101,8 +101,8 @@ def check(**chosen: Any) -> None:
 def run_checks(backends: Sequence[str] | None, checks: Sequence[str] | None = None, **chosen: Any) -> int:
     import pytest
 
+    from torchvet import pytest_entry
     from torchvet.bundled import PYTEST_INI
-    from torchvet.plugin import entry
 
     arguments = [
         "-c",
@@ -122,4 +122,4 @@ def run_checks(backends: Sequence[str] | None, checks: Sequence[str] | None = No
         elif value is not None and value is not False and value != "":
             arguments += [f"{flag}={one}" for one in (value if isinstance(value, list | tuple) else [value])]
     os.environ.update(PYTEST_ADDOPTS="", PYTEST_PLUGINS="", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
-    return int(pytest.main([*arguments, *(checks or ())], plugins=[entry]))
+    return int(pytest.main([*arguments, *(checks or ())], plugins=[pytest_entry]))

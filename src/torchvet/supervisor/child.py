@@ -59,13 +59,13 @@ class Child:
 
     def __init__(self, target: str, request: Message, limits: Limits, env: Mapping[str, str]) -> None:
         self.memory = 0
-        # The last one since the last `send`.
-        self.breadcrumb: Any = None
+        self._last_breadcrumb = b""
         self._limits = limits
         self._allowance = limits.startup_timeout
         self._scratch = Path(tempfile.mkdtemp(prefix="torchvet-"))
         self._stacks = self._scratch / "stacks"
         self._stacks.touch()
+        self._breadcrumbs = (self._scratch / BREADCRUMB).open("w+b", buffering=0)
         own_env = {stacks.FILE_VARIABLE: str(self._stacks), "PYTHONIOENCODING": "utf-8:backslashreplace"}
         with (self._scratch / "output").open("ab") as log:
             command = [sys.executable, "-u", str(_BOOT)]
@@ -83,10 +83,21 @@ class Child:
     def __exit__(self, *_: object) -> None:
         self.kill()
 
+    @property
+    def breadcrumb(self) -> Any:
+        """The last one that the child left since the last `send`."""
+        if not self._breadcrumbs.closed:
+            self._read_breadcrumb()
+        with suppress(ValueError):  # there is none, or the end came as it was written
+            return json.loads(self._last_breadcrumb)
+        return None
+
     def send(self, message: Message, *, cold: bool = False) -> None:
         """Ask for work. With `cold`, it has the start-up allowance."""
         self._allowance = self._limits.startup_timeout if cold else self._limits.timeout
-        self.breadcrumb = None
+        if not self._breadcrumbs.closed:  # a dead child is reported by `receive`
+            self._breadcrumbs.seek(0)
+            self._breadcrumbs.write(b"\n")
         self._write({"message": message})
 
     def receive(self) -> Message:
@@ -122,7 +133,13 @@ class Child:
             self._output.close()
             self._tree.kill()
             self._hang_up()
+            with self._breadcrumbs:
+                self._read_breadcrumb()
             shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _read_breadcrumb(self) -> None:
+        self._breadcrumbs.seek(0)
+        self._last_breadcrumb = self._breadcrumbs.read().partition(b"\n")[0]
 
     def _hang_up(self) -> None:
         assert self._tree.leader.stdin
@@ -148,8 +165,6 @@ class Child:
                 heard = True
             except queue.Empty:
                 message, heard = None, False
-            if message is not None and BREADCRUMB in message:
-                self.breadcrumb, message = message[BREADCRUMB], None
             now = time.monotonic()
             if now >= self._next_poll and not ended:
                 self._enforce_memory_cap(now)

@@ -15,6 +15,7 @@ Message = dict[str, Any]
 
 # Starts each line of ours, since start-up code may print before stdout is redirected.
 FRAME = b"\x1etorchvet "
+# A file in the scratch folder, whose first line counts. A message for each would wake the parent too often.
 BREADCRUMB = "breadcrumb"
 _TICK_SPACING = 0.02
 _active: Link | None = None
@@ -32,6 +33,7 @@ class Link:
         self._last_sent = 0.0
         # A folder for temporary files, which is removed however the child ends.
         self.scratch = Path(os.environ[stacks.FILE_VARIABLE]).parent
+        self._breadcrumb = (self.scratch / BREADCRUMB).open("r+b", buffering=0)
 
     def receive(self) -> Message | None:
         """The parent's next request, or None when it has no more."""
@@ -59,6 +61,12 @@ class Link:
         if time.monotonic() - self._last_sent >= _TICK_SPACING:
             self.send(None)
 
+    def leave_breadcrumb(self, value: Any) -> None:
+        if os.getpid() == self._pid:
+            self._breadcrumb.seek(0)
+            self._breadcrumb.write(json.dumps(value).encode() + b"\n")
+            self.tick()
+
 
 def tick() -> None:
     """Report progress. Call it after work has completed, never while waiting for it."""
@@ -69,4 +77,4 @@ def tick() -> None:
 def leave_breadcrumb(value: Any) -> None:
     """Say what is about to be tried, in case the process does not survive it. It counts as progress."""
     if _active is not None:
-        _active.send({BREADCRUMB: value})
+        _active.leave_breadcrumb(value)
