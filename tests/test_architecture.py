@@ -1,0 +1,34 @@
+"""Imports point one way: up the table of docs/architecture.md."""
+
+import ast
+import re
+
+from support import ROOT
+
+SOURCE = ROOT / "src" / "torchvet"
+PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+CELLS = re.findall(r"^\| (`.*?`) \|", PAGE, re.MULTILINE)
+ROWS = {part: row for row, cell in enumerate(CELLS) for part in re.findall(r"`(\w+)", cell)}
+FILES = {path: path.relative_to(SOURCE).parts[0].removesuffix(".py") for path in SOURCE.rglob("*.py")}
+
+
+def parts_imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names = [f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for alias in node.names]
+            yield from (name.split(".")[1] for name in names if name.startswith("torchvet."))
+
+
+def test_the_table_lists_every_part():
+    assert ROWS.keys() == set(FILES.values()) - {"__init__", "__main__"}
+
+
+def test_a_part_imports_only_from_the_rows_above_it():
+    downward = [
+        f"{path.relative_to(SOURCE)} imports {other}"
+        for path, part in FILES.items()
+        if part in ROWS
+        for other in parts_imported_by(path)
+        if other in ROWS and other != part and ROWS[other] >= ROWS[part]
+    ]
+    assert downward == []
