@@ -39,11 +39,12 @@ def test_what_is_left_of_a_cancellation_is_no_finding():
     assert objection(aten.sum.dim_IntList, terms, [1], device=lambda _: [terms[:, 1:].sum(1)])
 
 
-def test_a_mask_of_huge_numbers_excuses_nothing():
-    scores, mask = torch.randn(9, 9), torch.full((9, 9), torch.finfo().min).triu(1)
-    assert objection(aten.add.Tensor, scores, mask, device=lambda total: [total + 0.01])
-    mostly_masked = torch.full((9, 9), torch.finfo().min).triu(-5)
-    assert objection(aten.add.Tensor, scores, mostly_masked, device=lambda total: [total + 0.01])
+@pytest.mark.parametrize("huge", [-1e4, -1e9, torch.finfo().min])
+@pytest.mark.parametrize("diagonal", [1, -5], ids=["under half", "most"])
+def test_a_mask_of_huge_numbers_excuses_nothing(huge, diagonal):
+    scores, mask = torch.randn(9, 9), torch.full((9, 9), huge).triu(diagonal)
+    assert objection(aten.add.Tensor, scores, mask, device=lambda total: [total + 0.001])
+    assert not objection(aten.add.Tensor, scores, mask, device=lambda total: [total.nextafter(scores)])
 
 
 def test_a_nan_of_the_device_alone_is_a_finding():

@@ -30,6 +30,8 @@ _CHOOSERS = re.compile(r"\.(max|min|topk|sort|(nan)?median|kthvalue|cummax|cummi
 _ERROR_FACTOR = 8
 _DEPTH = 4
 _NUDGES = 2
+# Attention masks are -1e4, -1e9, or the dtype's least number.
+_LEAST_MASK = 9e3
 
 
 def disagreement(
@@ -96,21 +98,29 @@ def _excess(
     if got.dtype.itemsize < 4:
         got, cpu = got.float(), cpu.float()
     sizes = cpu.abs().nan_to_num(0, 0, 0)
-    allowed = relative * (sizes + _typical(sizes)) + smallest
+    unmasked = _unmasked(sizes)
+    allowed = relative * (sizes + _typical(sizes * unmasked)) + smallest
     distance = torch.where((got == cpu) | (got.isnan() & cpu.isnan()), 0, (got - cpu).abs().nan_to_num(torch.inf))
     if (distance > allowed).any():
-        allowed = allowed + _ERROR_FACTOR * _rounding_noise(trial, name, cpu, relative / _ERROR_FACTOR**2)
+        noise = _rounding_noise(trial, name, cpu, relative / _ERROR_FACTOR**2)
+        allowed = allowed + _ERROR_FACTOR * (noise + _typical(noise * unmasked))
     return distance - allowed, allowed
 
 
+def _unmasked(sizes: Tensor) -> Tensor:
+    """Where no mask of huge numbers lies. One may cover most of a tensor, and must not excuse the rest."""
+    rest = sizes < max(_LEAST_MASK, 0.99 * float(sizes.max()))
+    return rest if rest.any() else ~rest
+
+
 def _typical(sizes: Tensor) -> float:
-    """Of those that are not 0. The median, so that a mask of huge negative numbers does not excuse the rest."""
+    """The median of those that are not 0."""
     some = sizes.flatten()[:: sizes.numel() // 100_003 + 1]
     some = some[some > 0] if some.any() else sizes[sizes > 0]
     return float(some.median()) if some.numel() else 0.0
 
 
-def _rounding_noise(trial: Trial, name: str, cpu: Tensor, nudge: float) -> Tensor | float:
+def _rounding_noise(trial: Trial, name: str, cpu: Tensor, nudge: float) -> Tensor:
     """The CPU's own error, and what rounded inputs change. Where terms cancel, that is all there is to a result."""
     generator = torch.Generator().manual_seed(0)
 
@@ -121,10 +131,10 @@ def _rounding_noise(trial: Trial, name: str, cpu: Tensor, nudge: float) -> Tenso
 
     wide = widened(trial)
     if not (precise := observe_precisely(wide)):
-        return 0.0
+        return torch.zeros(())
     truth = answers(precise)[name]
     others = [cpu.to(widest(cpu.dtype))]
     others += [answers(one)[name] for _ in range(_NUDGES) if (one := observe_precisely(wide.with_tensors(nudged)))]
     noise = sum((one - truth).abs().nan_to_num(0, 0, 0) for one in others)
     assert isinstance(noise, Tensor)
-    return noise + _typical(noise)
+    return noise
