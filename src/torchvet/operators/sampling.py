@@ -26,6 +26,7 @@ _FEW = {"forward": 6, "backward": 4, "out": 2, "in_place": 2, "non_finite": 2}
 _LONG = 4099
 # A few samples have millions of elements, to reach 64-bit indexing.
 _HUGE = 100_000
+_GLANCE = 128
 _SPECIAL = (math.nan, math.inf, -math.inf)
 _ORDINARY = (0.0, 1.0, -2.5, 0.5)
 
@@ -50,7 +51,8 @@ def trials_of(case: Case, seed: int) -> Trials:
     chosen = samples if takes_all else _few(samples, _FEW[case.form])
     model = _most_telling([*filter(_takes_any_shape, chosen)])
     chosen = sorted([*chosen, *_missing_shapes(model, chosen, case.form)], key=lambda sample: sample.size)
-    telling = _most_telling(chosen)
+    # Repeated values hide a wrong stride, so of equal samples the most varied is taken.
+    telling = _most_telling(sorted(chosen, key=_variety, reverse=True))
     for place, sample in enumerate([*chosen, *_on_the_steps(model, case.form), *_long(model)]):
         trial = _in_form(operator, sample, case.form)
         yield trial
@@ -126,6 +128,11 @@ def _most_telling(samples: Sequence[Trial]) -> Trial | None:
         return all(tensor.numel() for tensor in sample.tensors), min(matrices, 2), sample.size
 
     return max(samples, key=merit, default=None)
+
+
+def _variety(sample: Trial) -> int:
+    dense = (tensor for tensor in sample.tensors if tensor.layout == torch.strided)
+    return sum(len(set(tensor.flatten()[:_GLANCE].tolist())) for tensor in dense)
 
 
 def _takes_any_shape(sample: Trial) -> bool:
