@@ -26,7 +26,7 @@ def test_the_wheel_adds_one_import_name_and_leaves_torch_alone(wheel):
 
 
 def test_the_installed_suite_has_the_same_ids_and_runs_from_any_folder(wheel, project):
-    site = project.folder / "site"
+    site = project.folder / "site"  # also the name of a module that torch needs
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
     installed = {"PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
@@ -35,6 +35,7 @@ def test_the_installed_suite_has_the_same_ids_and_runs_from_any_folder(wheel, pr
 
     def node_ids(env):
         run = project.pytest("--backend=cpu", "--vet-level=full", "--collect-only", "-q", env=env)
+        assert run.status == 0, run.output[-4000:]
         return [line for line in run.output.splitlines() if "::" in line]
 
     ids = node_ids(installed)

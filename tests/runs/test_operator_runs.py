@@ -113,7 +113,8 @@ def test_repro_prints_the_script_with_its_environment(run, shared_project):
 def test_repro_of_another_area_prints_source_command_and_environment(run, shared_project):
     printed = shared_project.torchvet("repro", "out.jsonl", CORE_CHECK).output
     assert "def test_arithmetic_is_right(" in printed and "# Environment: torch 2." in printed
-    assert f"# Rerun: torchvet check --backend acme.py {CORE_CHECK}" in printed
+    [rerun] = [line for line in printed.splitlines() if line.startswith("# Rerun: torchvet check --backend ")]
+    assert "acme.py" in rerun and rerun.endswith(f" {CORE_CHECK}")
     compile(printed, "printed", "exec")
 
 

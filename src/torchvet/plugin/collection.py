@@ -5,8 +5,10 @@ from __future__ import annotations
 import inspect
 from collections.abc import Generator, Sequence
 from functools import cache
+from types import ModuleType
 
 import pytest
+from _pytest.pathlib import import_path
 
 from torchvet.bundled import CONFORMANCE
 from torchvet.plugin.messages import Check
@@ -39,12 +41,22 @@ class ExtraNodes:
         return report
 
 
+class SuiteModule(pytest.Module):
+    """Has one import name wherever torchvet is installed.
+
+    pytest would name it after the folders on its path, and put those in the place of modules like `site` or `code`.
+    """
+
+    def _getobj(self) -> ModuleType:
+        return import_path(self.path, mode="importlib", root=CONFORMANCE.parent, consider_namespace_packages=False)
+
+
 def suite_modules(session: pytest.Session) -> list[pytest.Module]:
     """The suite's files, found by path so that no setting of the user's can hide them."""
     modules = []
     for area in AREAS:
         for path in sorted((CONFORMANCE / area).glob("test_*.py")):
-            module = pytest.Module.from_parent(session, path=path, name=path.name, nodeid=shown_path(path))
+            module = SuiteModule.from_parent(session, path=path, name=path.name, nodeid=shown_path(path))
             module.add_marker(area)
             modules.append(module)
     return modules
