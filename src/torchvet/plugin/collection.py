@@ -53,7 +53,7 @@ class SuiteModule(pytest.Module):
 
 def suite_modules(session: pytest.Session) -> list[pytest.Module]:
     """The suite's files, found by path so that no setting of the user's can hide them."""
-    modules = []
+    modules: list[pytest.Module] = []
     for area in AREAS:
         for path in sorted((CONFORMANCE / area).glob("test_*.py")):
             module = SuiteModule.from_parent(session, path=path, name=path.name, nodeid=shown_path(path))
