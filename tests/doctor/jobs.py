@@ -52,6 +52,23 @@ def healthy():
     return job(workers=2)
 
 
+def branches_in_a_graph():
+    def loss(model, batch):
+        scores = model(batch[0])
+        scores = torch.cond(scores.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (scores,))
+        return functional.cross_entropy(scores, batch[1])
+
+    return torchvet.Workload(Net(), DataLoader(Images(), 16), loss)
+
+
+def refuses_dispatch_modes():
+    def loss(model, batch):
+        assert not torch._C._len_torch_dispatch_stack()
+        return cross_entropy(model, batch)
+
+    return job(loss=loss)
+
+
 def healthy_with_habits():
     """Short epochs, a mapped file, a small cache, and a history of losses."""
     numpy.save("table.npy", numpy.ones((4000, 8192), "float32"))

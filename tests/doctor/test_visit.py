@@ -41,6 +41,12 @@ def test_the_report_has_the_findings_as_text(run, shared_project):
     assert "2 findings" in summary
 
 
+def test_views_dropout_and_running_statistics_are_no_findings_on_a_device_that_builds_graphs(project):
+    run = visit(project, "healthy", "--steps=18", "--slow=100", backend="lazy")
+    assert {finding["kind"] for finding in run.records("finding")} <= {"fallback"}, run.output
+    assert run.records("diagnosis")[0]["complete"], run.output
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -30,6 +30,7 @@ class Examination:
         # What could not be examined.
         self.notes: list[str] = []
         self.is_complete = True
+        self._is_watched = True
         self.device_times: list[float] = []
         self.cpu_times: list[float] = []
 
@@ -47,7 +48,10 @@ class Examination:
                 self._start(part)
             if self._twin is not self._patient:
                 self._look_for_fallbacks()
-                self._compare()
+                if self._is_watched:
+                    self._compare()
+                else:
+                    self._compare_whole(must_be_judged=True)
             for phase, loading in _LOOPS.items():
                 self._loop(phase, self._loop(loading, {}))
             self._time()
@@ -59,6 +63,9 @@ class Examination:
 
     def _start(self, part: str) -> None:
         answer = self._patient.answer(part)
+        if answer.get("is_unwatchable"):
+            self._is_watched = False
+            self.notes.append("The job does not run under a dispatch mode, so single operators are not seen.")
         if answer and part.endswith("batch"):
             data = "val_data" if "validation" in part else "train_data"
             self.findings += leaking.prefetch(data, answer, self._patient.host.limits.max_memory)
@@ -82,21 +89,21 @@ class Examination:
             elif comparison["error"]:
                 self._lacks(f"The comparison of operators ended early, on {comparison['error']}")
             elif not obstacles:
-                self._compare_whole(comparison)
+                if unjudged := ", ".join(comparison["unjudged"]):
+                    self.notes.append(f"The CPU has no like kernel for {unjudged}.")
+                self._compare_whole(must_be_judged=bool(unjudged))
         except Mishap as mishap:
             self._lacks(f"The {mishap.phase} with the CPU did not finish: {mishap.death or mishap.error['summary']}")
             return False
         return bool(obstacles)
 
-    def _compare_whole(self, comparison: Message) -> None:
+    def _compare_whole(self, *, must_be_judged: bool) -> None:
         answer = self._patient.answer("comparison of a whole step")
         if "wrong" in answer:
             self.findings.append(computing.divergence_of_the_step(answer["wrong"]))
         if "unjudged" in answer:
             self.notes.append(f"A whole step cannot be compared with the CPU's: {answer['unjudged']}.")
-        if unjudged := ", ".join(comparison["unjudged"]):
-            self.notes.append(f"The CPU has no like kernel for {unjudged}.")
-            self.is_complete &= "unjudged" not in answer
+            self.is_complete &= not must_be_judged
 
     def _lacks(self, note: str) -> None:
         self.notes.append(f"{note}.")

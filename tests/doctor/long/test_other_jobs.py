@@ -22,8 +22,18 @@ def test_a_lightning_module_that_keeps_its_outputs_leaks(project):
     assert finding["where"] == "validation, on the device" and "model.outputs gains 256 KB" in finding["evidence"]
 
 
-def test_the_job_of_the_docs_meets_only_fallbacks_on_lazy(project):
+def test_the_job_of_the_docs_is_healthy_on_lazy(project):
     [source] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "doctor.md").read_text(encoding="utf-8"), re.DOTALL)
-    run = visit(project, "build", "--slow=60", backend="lazy", file=project.write("job.py", source))
-    assert {finding["kind"] for finding in run.records("finding")} <= {"fallback"}, run.output
-    assert run.records("diagnosis")[0]["complete"], run.output
+    assert_healthy(visit(project, "build", "--slow=60", backend="lazy", file=project.write("job.py", source)))
+
+
+def test_a_job_that_cannot_be_watched_is_not_blamed(project):
+    run = visit(project, "branches_in_a_graph", "--slow=60", "--steps=18", backend="cpu")
+    assert_healthy(run)
+    assert "single operators are not seen" in run.output
+
+
+@needs_sim
+def test_a_job_that_cannot_be_watched_is_still_compared(project):
+    finding = the_finding(visit(project, "refuses_dispatch_modes", "--slow=60", fault="pooling-gradient-is-halved"))
+    assert (finding["kind"], finding["where"]) == ("divergence", "a whole training step")

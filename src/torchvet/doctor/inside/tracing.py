@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from torchvet.contract.backend import Backend
 from torchvet.doctor.inside import comparing
 from torchvet.doctor.inside.sites import Site, Sites
+from torchvet.doctor.inside.watching import Watcher
 from torchvet.errors import is_refusal, one_line
 from torchvet.operators import portable
 from torchvet.operators.judging import Wrong
@@ -48,7 +48,7 @@ class Divergence:
     wrong: Wrong
 
 
-class Tracer(TorchDispatchMode):
+class Tracer(Watcher):
     """A missing operator, or a tensor on the wrong device, is made up for, so that one step shows them all."""
 
     def __init__(
@@ -59,9 +59,8 @@ class Tracer(TorchDispatchMode):
         announce: Callable[[str], str],
     ) -> None:
         """`announce` is told of each operator, and returns the part of the step that is under way."""
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._device = backend.device(backend.index)
-        self._oracle = Oracle(backend)
+        super().__init__(backend.device(backend.index))
+        self._oracle, self._synchronize = Oracle(backend), backend.synchronize
         self._sites, self._name_of, self._announce = sites, name_of, announce
         self.first: Divergence | None = None
         self.compared = 0
@@ -72,8 +71,7 @@ class Tracer(TorchDispatchMode):
         self.raised: Call | None = None
         self._with_own_notes: set[str] = set()
 
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
         call = Call(str(function), self._sites.current(), self._announce(str(function)), "")
         leaves = tree_leaves((args, kwargs))
         if not any(map(self._is_of_the_device, leaves)):
@@ -92,6 +90,11 @@ class Tracer(TorchDispatchMode):
                 return self._stand_in(native, tensors, _written(function, args, kwargs))
             self.raised = call
             raise
+        if trial:
+            # Or a device that builds graphs would run the operator again at each reading, with new random numbers.
+            self._synchronize(
+                *(one for one in tree_leaves(result) if self._is_of_the_device(one) and not one.is_sparse)
+            )
         if trial and torch.Tag.nondeterministic_seeded not in function.tags:
             self._compare(call, trial, result, tensors, _written(function, args, kwargs))
         return result

@@ -6,7 +6,7 @@ import copy
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchvet.bench.answers import Reference
 from torchvet.bench.steps import Place, Stepper
@@ -31,6 +30,7 @@ from torchvet.doctor.inside.sites import Sites
 from torchvet.doctor.inside.stream import Stream
 from torchvet.doctor.inside.tracing import Divergence, Tracer
 from torchvet.doctor.inside.trainee import Trainee
+from torchvet.doctor.inside.watching import Noting
 from torchvet.errors import TorchvetError, is_out_of_memory, is_refusal, one_line
 from torchvet.probes.fallbacks import seen_by_profiler
 from torchvet.probes.oracle import Mismatch, Oracle
@@ -54,24 +54,13 @@ def serve(link: Link, backend: Backend, request: Message) -> None:
             link.send({"error": details | {"cause": "input" if isinstance(error, TorchvetError) else cause}})
 
 
-class _Noting(TorchDispatchMode):
-    def __init__(self, blackbox: Blackbox) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._blackbox = blackbox
-
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._blackbox.note_operator(function.name())
-        tick()
-        return function(*args, **(kwargs or {}))
-
-
 class _Worker:
     job: Job
 
     def __init__(self, link: Link, backend: Backend, request: Message) -> None:
         self._link, self._backend, self._request = link, backend, request
         self._blackbox = Blackbox(Path(request["blackbox"]))
-        self._noting = _Noting(self._blackbox)
+        self._noting: AbstractContextManager[object] = Noting(backend.device(backend.index), self._blackbox)
         self._streams: dict[bool, Stream] = {}
         # By whether they are for training.
         self._first_batches: dict[bool, Any] = {}
@@ -104,10 +93,17 @@ class _Worker:
         """Watched for fallbacks, since some backends announce each only once."""
         self._trainee  # noqa: B018
         watch = self._backend.fallback_watch()
+        is_unwatchable = False
         with watch() if watch else nullcontext([]) as announced:
-            self._step(self._first_batches[training], training)
+            try:
+                self._step(self._first_batches[training], training)
+            except Exception:
+                if not self._fails_only_if_watched(training):
+                    raise
+                self._noting, is_unwatchable = nullcontext(), True
+                torch.compiler.reset()
         self._fallbacks += announced
-        return {}
+        return {"is_unwatchable": is_unwatchable}
 
     def compare(self) -> Message:
         """With a new copy of the model, whose weights no wrong step has touched."""
@@ -231,6 +227,22 @@ class _Worker:
         with self._noting:
             self._trainee.step(batch, training=training)
         self._has_stepped[training] = True
+
+    def _fails_only_if_watched(self, training: bool) -> bool:
+        """Then neither the job nor the backend is to blame."""
+
+        def fails(watcher: AbstractContextManager[object]) -> bool:
+            torch.compiler.reset()  # it remembers what it could not compile under a dispatch mode
+            with suppress(Exception), watcher:
+                self._trainee.step(self._first_batches[training], training=training)
+                return False
+            return True
+
+        activity = self._activity
+        try:
+            return not fails(nullcontext()) and fails(self._noting)
+        finally:
+            self._announce(activity)
 
     def _end_epoch(self, training: bool) -> None:
         if self._has_stepped[training]:
