@@ -9,7 +9,8 @@ import torchvet
 def distilgpt2():
     from transformers import AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    # Or transformers looks for kernels on the Hub, and refuses a device type that it does not know.
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", use_kernels=False)
     batches = [torch.randint(50_000, (2, 16)) for _ in range(8)]
     return torchvet.Workload(model, batches, lambda model, ids: model(input_ids=ids, labels=ids).loss, val_data=batches)
 
