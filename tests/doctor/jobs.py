@@ -52,6 +52,12 @@ def healthy():
     return job(workers=2)
 
 
+def fits_only_once():
+    """With its gradients it takes over half of the simulated device."""
+    model = nn.Sequential(nn.Flatten(), nn.Linear(192, 2048), *(nn.Linear(2048, 2048) for _ in range(18)))
+    return torchvet.Workload(model, [(torch.randn(2, 3, 8, 8), torch.tensor([1, 2]))], cross_entropy)
+
+
 def branches_in_a_graph():
     def loss(model, batch):
         scores = model(batch[0])

@@ -1,4 +1,4 @@
-"""A LightningModule, the job of the docs, and a real backend."""
+"""A LightningModule, the job of the docs, and jobs that are hard to examine."""
 
 import re
 
@@ -37,3 +37,8 @@ def test_a_job_that_cannot_be_watched_is_not_blamed(project):
 def test_a_job_that_cannot_be_watched_is_still_compared(project):
     finding = the_finding(visit(project, "refuses_dispatch_modes", "--slow=60", fault="pooling-gradient-is-halved"))
     assert (finding["kind"], finding["where"]) == ("divergence", "a whole training step")
+
+
+@needs_sim
+def test_a_model_that_fits_the_device_only_once_is_compared(project):
+    assert_healthy(visit(project, "fits_only_once", "--slow=60", "--steps=18"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import gc
 import time
 import traceback
 from collections.abc import Iterator
@@ -107,8 +108,7 @@ class _Worker:
 
     def compare(self) -> Message:
         """With a new copy of the model, whose weights no wrong step has touched."""
-        initialise(self.job.workload, self._first_batches[True])
-        trainee = Trainee(self.job, self._backend, self._announce)
+        trainee = self._new_trainee()
 
         def announce(operator: str) -> str:
             self._blackbox.note_operator(operator)
@@ -138,6 +138,7 @@ class _Worker:
     def compare_whole(self) -> Message:
         """For what no single operator shows, such as a gradient that is never computed."""
         workload, batch = self.job.workload, self._first_batches[True]
+        self._make_room()
         stepper = Stepper(workload, [], Place.of(self._backend), training=True)
         try:
             reference = Reference(workload, batch, training=True)
@@ -177,7 +178,7 @@ class _Worker:
         return {"has_signal": has_signal, "costs": costs, "seconds": seconds}
 
     def loop(self, training: bool, loading: bool, steps: int) -> Message:
-        done = 0
+        done, trainee = 0, self._trainee
 
         def step() -> None:
             nonlocal done
@@ -189,7 +190,7 @@ class _Worker:
             self._link.send({"step": done})
 
         def census() -> Census:
-            return Census(self._named_objects(self._trainee))
+            return Census(self._named_objects(trainee))
 
         other = self._streams.get(not training)
         gauges = loading_gauges(other.workers if other else set()) if loading else computing_gauges(self._backend)
@@ -209,8 +210,17 @@ class _Worker:
 
     @cached_property
     def _trainee(self) -> Trainee:
+        return self._new_trainee()
+
+    def _new_trainee(self) -> Trainee:
+        self._make_room()
         initialise(self.job.workload, self._first_batches[True])
         return Trainee(self.job, self._backend, self._announce)
+
+    def _make_room(self) -> None:
+        """A large model fits the device only once."""
+        vars(self).pop("_trainee", None)
+        gc.collect()
 
     def _data(self, training: bool) -> Any:
         return getattr(self.job.workload, _field(training))
