@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -120,10 +122,11 @@ class Reference:
         if dtype is None:
             return Comparison(~right, torch.zeros(values.shape))
         size, relative = self._size(name), self.tolerance(dtype, precision)
-        cpu_error = ((cpu - truth).abs() / size).nan_to_num(_JUMP)
-        cpu_error = torch.where(cpu_error < _JUMP, cpu_error, 0)
+        cpu_error = _rounding_error(cpu, truth, size)
         if not self.trial.elementwise:  # in a sum, which element gets the error is chance
             cpu_error = cpu_error.max()
+            if precision and traits.is_delicate(self.trial.operator):
+                cpu_error = cpu_error.clamp(min=self._cpu_errors_nearby.get(name, 0.0))
         allowed = (relative + _CPU_ERROR_FACTOR * cpu_error) * size
         if precision:
             allowed = allowed + self._rounding_of_inputs(name, dtype, precision)
@@ -186,16 +189,9 @@ class Reference:
     @cached_property
     def _sensitivity(self) -> dict[str, Tensor]:
         """Each element's change for a relative change in the inputs. A jump, as in rounding 0.5, excuses nothing."""
-        generator = torch.Generator().manual_seed(0)
-
-        def nudged(tensor: Tensor) -> Tensor:
-            if not is_inexact(tensor.dtype) or tensor.layout != torch.strided:
-                return tensor
-            return tensor * (1 + _NUDGE * torch.randn(tensor.shape, generator=generator, dtype=torch.float64))
-
         found: dict[str, Tensor] = {}
-        for _ in range(_NUDGES):
-            moved = observe_precisely(self._wide.with_tensors(nudged))
+        for neighbour in _neighbours(self._wide, lambda _: _NUDGE):
+            moved = observe_precisely(neighbour)
             for name, values in self.answers(moved).items() if moved else ():
                 if (
                     values.dtype == widest(values.dtype)
@@ -205,6 +201,18 @@ class Reference:
                     change = (values - self.truth[name]).abs()
                     slope = torch.where(change < 1e-4 * self._size(name), change / _NUDGE, 0)
                     found[name] = torch.maximum(slope, found.get(name, slope))
+        return found
+
+    @cached_property
+    def _cpu_errors_nearby(self) -> dict[str, float]:
+        """Where an algorithm magnifies its own roundings, the CPU may have been lucky on the sample itself."""
+        found: dict[str, float] = {}
+        for neighbour in _neighbours(self.trial, lambda dtype: torch.finfo(dtype).eps):
+            with suppress(Exception):  # a nudged matrix may have left the operator's domain
+                other = Reference(neighbour)
+                for name, cpu in other.expected.items():
+                    error = float(_rounding_error(_widen(cpu), other.truth[name], other._size(name)).max())
+                    found[name] = max(error, found.get(name, 0.0))
         return found
 
     @cached_property
@@ -218,6 +226,23 @@ class Reference:
         if any("convolution" in name for name in called):
             return "convolution"
         return "matmul" if any(name.startswith(_PRODUCTS) or "attention" in name for name in called) else None
+
+
+def _neighbours(trial: Trial, nudge: Callable[[torch.dtype], float]) -> Iterator[Trial]:
+    generator = torch.Generator().manual_seed(0)
+
+    def nudged(tensor: Tensor) -> Tensor:
+        if not is_inexact(tensor.dtype) or tensor.layout != torch.strided:
+            return tensor
+        noise = torch.randn(tensor.shape, generator=generator, dtype=torch.float64)
+        return (tensor * (1 + nudge(tensor.dtype) * noise)).to(tensor.dtype)
+
+    return (trial.with_tensors(nudged) for _ in range(_NUDGES))
+
+
+def _rounding_error(values: Tensor, truth: Tensor, size: Tensor) -> Tensor:
+    error = ((values - truth).abs() / size).nan_to_num(_JUMP)
+    return torch.where(error < _JUMP, error, 0)
 
 
 def identical(one: Tensor, other: Tensor) -> bool:
