@@ -11,12 +11,12 @@ from torchvet.operators.trials import Trial
 aten = torch.ops.aten
 
 
-def objection(function, *args, device):
+def objection(function, *args, device, precision=Float32Precision):
     """`device` turns the CPU's outputs into the device's."""
     trial = Trial(str(function), function, args)
     native = observe(trial, CPU)
     seen = dict(zip(native.fetched, device(*native.fetched.values()), strict=True))
-    wrong = disagreement(trial, answers(native) | seen, native, Float32Precision)
+    wrong = disagreement(trial, answers(native) | seen, native, precision)
     return wrong and wrong.subject
 
 
@@ -37,6 +37,20 @@ def test_what_is_left_of_a_cancellation_is_no_finding():
     terms -= terms.mean(1, keepdim=True)
     assert not objection(aten.sum.dim_IntList, terms, [1], device=lambda _: [terms.flip(1).cumsum(1)[:, -1]])
     assert objection(aten.sum.dim_IntList, terms, [1], device=lambda _: [terms[:, 1:].sum(1)])
+
+
+def test_tf32_is_no_finding_in_rows_far_larger_than_the_rest():
+    """As in the gradient of a language model's head, where a few tokens have all the weight."""
+    left, right = torch.randn(2000, 32) * 1e-6, torch.randn(32, 768)
+    left[:500] *= 1e6
+
+    def is_wrong(factor):
+        rounded = [(one.view(torch.int32) & ~0x1FFF).view(torch.float32) for one in (left, right)]
+        product, tf32 = torch.mm(*rounded) * factor, Float32Precision(matmul="tf32")
+        return objection(aten.mm.default, left, right, device=lambda _: [product], precision=lambda: tf32)
+
+    assert not is_wrong(1.0)
+    assert is_wrong(1.02)
 
 
 @pytest.mark.parametrize("huge", [-1e4, -1e9, torch.finfo().min])

@@ -25,6 +25,7 @@ from torchvet.probes.precision import Arithmetic, tolerance
 # Their other outputs are notes to the backend's own backward pass.
 WITH_NOTES = re.compile(r"(batch|layer|group|rms)_norm(?!_backward)|_forward\b|embedding_bag\b|ctc_loss\b|rnn_layer\b")
 _PRODUCTS = re.compile(r"mm\b|mm_|mv\b|matmul|dot\b|linear(_backward)?\b|attention|cdist|lstm|gru|rnn")
+_SUMS_OF_PRODUCTS = re.compile(r"\.((add|b|badd)?b?mm|(add)?mv|dot|_?convolution(_backward)?)\.")
 # The second output is the place of an element, and of equal elements any will do.
 _CHOOSERS = re.compile(r"\.(max|min|topk|sort|(nan)?median|kthvalue|cummax|cummin)\.|max_pool(\d)d")
 _ERROR_FACTOR = 8
@@ -101,6 +102,8 @@ def _excess(
     unmasked = _unmasked(sizes)
     allowed = relative * (sizes + _typical(sizes * unmasked)) + smallest
     distance = torch.where((got == cpu) | (got.isnan() & cpu.isnan()), 0, (got - cpu).abs().nan_to_num(torch.inf))
+    if (distance > allowed).any() and _SUMS_OF_PRODUCTS.search(trial.operator):
+        allowed = allowed + relative / 2 * _size_of_terms(trial, name)
     if (distance > allowed).any():
         noise = _rounding_noise(trial, name, cpu, relative / _ERROR_FACTOR**2)
         allowed = allowed + _ERROR_FACTOR * (noise + _typical(noise * unmasked))
@@ -118,6 +121,12 @@ def _typical(sizes: Tensor) -> float:
     some = sizes.flatten()[:: sizes.numel() // 100_003 + 1]
     some = some[some > 0] if some.any() else sizes[sizes > 0]
     return float(some.median()) if some.numel() else 0.0
+
+
+def _size_of_terms(trial: Trial, name: str) -> Tensor:
+    """The root of their squares. A few nudges would by chance miss it somewhere among millions of elements."""
+    squares = observe_precisely(widened(trial).with_tensors(torch.square))
+    return answers(squares)[name].abs().sqrt().nan_to_num(0, 0, 0) if squares else torch.zeros(())
 
 
 def _rounding_noise(trial: Trial, name: str, cpu: Tensor, nudge: float) -> Tensor:
