@@ -58,7 +58,7 @@ def outline(curve: Any) -> Outline | None:
             f"{300 * (at - along[0]) / width:.0f},{60 - 60 * (size - low) / height:.0f}" for at, size in pairs
         )
         ends = (f"{format_size(sizes[end])} at {curve['along']} {along[end]:g}" for end in (0, -1))
-        return Outline(points, f"Memory of {curve['name']}: from {next(ends)} to {next(ends)}")
+        return Outline(points, f"Readings of {curve['name']}: from {next(ends)} to {next(ends)}")
     return None
 
 
