@@ -60,7 +60,9 @@ def _one_element(trial: Trial, wrong: Wrong) -> Iterator[Trial]:
 
 def _smaller(trial: Trial, wrong: Wrong) -> Iterator[Trial]:
     """Dimensions of one size are cut together, since they may have to agree."""
-    if not _may_change(trial, wrong):
+    # A dilated window may come to lie wholly in the padding, and then torch's CPU kernel writes out of bounds.
+    is_dilated_pool = "max_pool" in trial.operator and trial.kwargs.get("dilation", 1) != 1
+    if is_dilated_pool or not _may_change(trial, wrong):
         return
     for size in sorted({size for tensor in trial.tensors for size in tensor.shape if size > 1}, reverse=True):
         half = -(-size // 2)
