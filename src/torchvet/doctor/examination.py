@@ -90,7 +90,7 @@ class Examination:
                 self._lacks(f"The comparison of operators ended early, on {comparison['error']}")
             elif not obstacles:
                 if unjudged := ", ".join(comparison["unjudged"]):
-                    self.notes.append(f"Not compared one by one, since the CPU has no kernel of the same form: {unjudged}.")
+                    self.notes.append(f"Not compared singly, as the CPU has no kernel of that form: {unjudged}.")
                 self._compare_whole(must_be_judged=bool(unjudged))
         except Mishap as mishap:
             self._lacks(f"The {mishap.phase} with the CPU did not finish: {mishap.death or mishap.error['summary']}")
