@@ -10,7 +10,7 @@ import torchvet
 from torchvet.capabilities import Float32Precision, watch_warnings
 from torchvet.operators.judging import Judge, Refused, Right, Wrong
 from torchvet.operators.placement import Placement
-from torchvet.operators.trials import Trial
+from torchvet.operators.trials import LeftOut, Trial
 
 FULL = Float32Precision()
 TF32 = Float32Precision(matmul="tf32", convolution="tf32")
@@ -87,6 +87,17 @@ def test_tf32_passes_only_where_it_is_the_default():
     assert kind(judged("matmul", torch.matmul, tf32_matmul, *operands, precision=TF32)) == Right
     assert kind(judged("matmul", torch.matmul, tf32_matmul, *operands)) == "values"
     assert kind(judged("matmul", torch.matmul, lambda a, b: a @ b * 1.05, *operands, precision=TF32)) == "values"
+
+
+def test_a_sample_of_which_tf32_leaves_no_digit_is_left_out_and_a_tame_one_is_judged():
+    def verdict(shift, precision):
+        def solve(matrix, product=torch.matmul):
+            return torch.linalg.inv(product(matrix, torch.eye(8)))
+
+        matrix = torch.rand(8, 1) @ torch.rand(1, 8) + shift * torch.eye(8)
+        return kind(judged("linalg.inv", solve, lambda x: 3 * solve(x, tf32_matmul), matrix, precision=precision))
+
+    assert [verdict(1e-4, TF32), verdict(1e-4, FULL), verdict(1.0, TF32)] == [LeftOut, "values", "values"]
 
 
 def test_tf32_excuses_no_operator_without_a_product():

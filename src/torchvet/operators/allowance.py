@@ -139,6 +139,13 @@ class Reference:
         right |= _same(got, _widen(truth.to(values.dtype)))
         return Comparison(~right, (allowed - cpu_error * size).nan_to_num(0, 0, 0))
 
+    def is_drowned(self, name: str, precision: Float32Precision) -> bool:
+        """Whether products in a coarser format leave nothing of an answer to judge."""
+        if not traits.is_delicate(self.trial.operator) or self.rounded_to(name) != torch.float32:
+            return False
+        coarser = self._product_eps(torch.float32, precision) / torch.finfo(torch.float32).eps
+        return bool(coarser) and _CPU_ERROR_FACTOR * coarser * self._cpu_errors_nearby.get(name, 0.0) > _MOST_MAGNIFIED
+
     def _left_open(self, got: Tensor, cpu: Tensor) -> Tensor:
         """Elements for which torch defines no one answer."""
         trial = self.trial

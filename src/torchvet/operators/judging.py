@@ -101,6 +101,8 @@ class Judge:
         # A backend is never blamed for what the CPU does too.
         if not isinstance(finding, Right) and not isinstance(self._compare(trial, reference, _on_cpu, CPU), Right):
             return LeftOut("the CPU's own answer changes with the layout, or from call to call")
+        if isinstance(finding, Wrong) and finding.index and reference.is_drowned(finding.subject, self._precision()):
+            return LeftOut("the sample magnifies the rounding of TF32 or bfloat16 until no digit is left")
         return finding
 
     def _reference(self, trial: Trial) -> Reference:
