@@ -178,7 +178,10 @@ class _Worker:
         return {"has_signal": has_signal, "costs": costs, "seconds": seconds}
 
     def loop(self, training: bool, loading: bool, steps: int) -> Message:
+        is_new = "_trainee" not in vars(self)
         done, trainee = 0, self._trainee
+        if is_new:  # after the comparison; a first step belongs to the start, and is no stall
+            self._step(self._first_batches[True], training=True)
 
         def step() -> None:
             nonlocal done
