@@ -131,9 +131,8 @@ class Reference:
         if precision:
             allowed = allowed + self._rounding_of_inputs(name, dtype, precision)
             if traits.is_delicate(self.trial.operator):
-                # The CPU's error shows how far a chain of products magnifies rounding, TF32's too.
-                coarser = self._product_eps(dtype, precision) / torch.finfo(dtype).eps
-                allowed = allowed + (_CPU_ERROR_FACTOR * coarser * cpu_error).clamp(max=_MOST_MAGNIFIED) * size
+                magnified = self._coarse_error_factor(dtype, precision) * cpu_error
+                allowed = allowed + magnified.clamp(max=_MOST_MAGNIFIED) * size
         right |= ((got - truth).abs() <= allowed) & truth.isfinite()
         right |= ((got - cpu).abs() <= relative * (cpu.abs() + self._floor(dtype))) & cpu.isfinite()
         right |= _same(got, _widen(truth.to(values.dtype)))
@@ -143,8 +142,12 @@ class Reference:
         """Whether products in a coarser format leave nothing of an answer to judge."""
         if not traits.is_delicate(self.trial.operator) or self.rounded_to(name) != torch.float32:
             return False
-        coarser = self._product_eps(torch.float32, precision) / torch.finfo(torch.float32).eps
-        return bool(coarser) and _CPU_ERROR_FACTOR * coarser * self._cpu_errors_nearby.get(name, 0.0) > _MOST_MAGNIFIED
+        factor = self._coarse_error_factor(torch.float32, precision)
+        return bool(factor) and factor * self._cpu_errors_nearby.get(name, 0.0) > _MOST_MAGNIFIED
+
+    def _coarse_error_factor(self, dtype: torch.dtype, precision: Float32Precision) -> float:
+        """The CPU's error shows how far a chain of products magnifies rounding. TF32's may be this many times it."""
+        return _CPU_ERROR_FACTOR * self._product_eps(dtype, precision) / torch.finfo(dtype).eps
 
     def _left_open(self, got: Tensor, cpu: Tensor) -> Tensor:
         """Elements for which torch defines no one answer."""
