@@ -3,6 +3,9 @@
 import pytest
 from support import CORE_CHECK, assert_one_clear_message, needs_sim
 
+from torchvet.results.rerunning import command_line
+from torchvet.results.text import from_home
+
 pytestmark = needs_sim
 
 PACKAGE = """
@@ -113,8 +116,8 @@ def test_repro_prints_the_script_with_its_environment(run, shared_project):
 def test_repro_of_another_area_prints_source_command_and_environment(run, shared_project):
     printed = shared_project.torchvet("repro", "out.jsonl", CORE_CHECK).output
     assert "def test_arithmetic_is_right(" in printed and "# Environment: torch 2." in printed
-    [rerun] = [line for line in printed.splitlines() if line.startswith("# Rerun: torchvet check --backend ")]
-    assert "acme.py" in rerun and rerun.endswith(f" {CORE_CHECK}")
+    adapter = from_home((shared_project.folder / "acme.py").resolve())
+    assert f"# Rerun: {command_line(['torchvet', 'check', '--backend', adapter, CORE_CHECK])}\n" in printed
     compile(printed, "printed", "exec")
 
 
