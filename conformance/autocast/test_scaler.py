@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from torchvet.checks import level, may_refuse, requires, unsupported
+from torchvet.checks import level, may_refuse, requires
 from torchvet.probes.autocasting import mixed_loss
 from torchvet.probes.models import MODELS, gradients, loss_and_gradients, mlp
 
@@ -157,15 +157,10 @@ def test_scaler_resumes_from_its_state_dict(device, make_scaler):
 
 def test_scaler_drives_a_fused_optimizer(device, oracle, make_scaler):
     """A fused optimizer, which unscales and skips in its own kernel, does both when a scaler steps it."""
-    try:
-        with may_refuse("a fused optimizer"):
-            trial = Trainee(device, fused=True)
-            trial.loss().backward()
-            trial.optimizer.step()
-    except RuntimeError as error:
-        if "`fused=True` requires" not in str(error):
-            raise
-        unsupported("torch has no fused optimizers for this device")
+    with may_refuse("a fused optimizer"):
+        trial = Trainee(device, fused=True)
+        trial.loss().backward()
+        trial.optimizer.step()
     scaler, trainee = make_scaler(), Trainee(device, fused=True)
     trainee.cycle(scaler, OVERFLOW)
     trainee.assert_steps_taken(oracle, 0, "after an overflow")

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -53,12 +54,8 @@ def test_a_validation_loader_may_run_inside_a_training_loop(device, oracle):
     training, validation = Numbered(24), Numbered(7)
     loaders = [DataLoader(one, 4, num_workers=1, persistent_workers=True) for one in (training, validation)]
 
-    def compute(net):
+    def compute(outer, inner, net):
         weight, results = next(net.parameters()), {}
-        # The reference is computed from the datasets themselves.
-        is_under_test = not passes
-        passes.append(net)
-        outer, inner = loaders if is_under_test else (training.batches(4), validation.batches(4))
         for step, (inputs, labels) in enumerate(outer):
             results |= loss_and_gradients(net, inputs.to(weight, non_blocking=True), labels.to(weight.device))
             if step % 3 == 1:
@@ -67,5 +64,6 @@ def test_a_validation_loader_may_run_inside_a_training_loop(device, oracle):
             tick()
         return results
 
-    passes = []
-    oracle.compare(compute, mlp(), uses="matmul", depth=MODELS["mlp"].depth)
+    # The reference is computed from the datasets themselves.
+    reference = partial(compute, training.batches(4), validation.batches(4))
+    oracle.compare(partial(compute, *loaders), mlp(), reference=reference, uses="matmul", depth=MODELS["mlp"].depth)

@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import sys
 import time
 
 import pytest
@@ -82,4 +83,8 @@ def test_memory_is_flat_over_epochs(backend, device, measured, options, side, wo
             backend.synchronize(training_step(net, optimizer, moved[:, :32], labels))
             tick()
 
-    assert_no_leak(backend, side, epoch, measured, window=10, limit=90, batches=EPOCH)
+    # Where tensors are shared through files, as on macOS, torch keeps a socket open for each worker that it spawned.
+    by_files = sys.platform != "win32" and torch.multiprocessing.get_sharing_strategy() == "file_system"
+    spawns = multiprocessing.get_start_method() != "fork" and not loader.persistent_workers
+    lost = loader.num_workers if by_files and spawns else 0
+    assert_no_leak(backend, side, epoch, measured, window=10, limit=90, batches=EPOCH, torch_handles=lost)

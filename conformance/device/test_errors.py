@@ -1,11 +1,15 @@
 """Mistakes in the user's code are reported, and the device goes on working after those that can be caught."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import torch
 from torch.nn import functional
 
+from torchvet.checks import Unsupported
+from torchvet.errors import is_refusal
 from torchvet.probes.samples import whole_numbers
 from torchvet.probes.subcases import check_each
 from torchvet.supervisor.child import Died
@@ -43,7 +47,9 @@ def test_mismatched_shapes_raise_and_do_no_harm(device, oracle):
     def check(mistake):
         try:
             result = mistake().cpu()
-        except Exception:
+        except Exception as error:
+            if is_refusal(error):  # it never looked at the shapes
+                raise
             assert_still_works(oracle)
         else:
             raise AssertionError(f"it returned a tensor of shape {tuple(result.shape)}")
@@ -65,34 +71,48 @@ def test_error_in_backward_reaches_the_caller(device, oracle):
     assert_still_works(oracle)
 
 
-def silent_lookups(backend, progress_file):
-    """The lookups that return a value for a row just past the end of their table."""
-    device = backend.device(backend.index)
-    table = torch.ones(4, 3).to(device)
-    for look_up in LOOKUPS.values():
-        look_up(table, torch.tensor([0, 3]).to(device)).cpu()
-    silent = []
-    for name, look_up in LOOKUPS.items():
-        Path(progress_file).write_text(" ".join(silent))
+def try_lookups(backend, progress_file):
+    """Note for each remaining lookup whether it returns a value for a row just past the end of its table."""
+    device, progress = backend.device(backend.index), Path(progress_file)
+    table, is_silent = torch.ones(4, 3).to(device), json.loads(progress.read_text())
+
+    def look_up(name, row):
+        result = LOOKUPS[name](table, torch.tensor([0, row]).to(device))
+        backend.synchronize(result)
+        result.cpu()
+        (table + 1).cpu()  # the error may come with the next kernel
+
+    for place, name in enumerate([name for name in LOOKUPS if name not in is_silent]):
         try:
-            result = look_up(table, torch.tensor([0, 4]).to(device))
-            backend.synchronize(result)
-            (result.sum() + 1).cpu()
+            look_up(name, 3)
         except Exception:
-            continue
-        silent.append(name)
-    return silent
+            if place == 0:
+                raise
+            return  # on a GPU the first error ends all work, so the rest need a new process
+        is_silent[name] = False
+        progress.write_text(json.dumps(is_silent))
+        with suppress(Exception):
+            look_up(name, 4)
+            is_silent[name] = True
+        progress.write_text(json.dumps(is_silent))
 
 
 def test_out_of_range_index_is_an_error(fresh_process, tmp_path):
     """An index past the end of a tensor ends in an error, however late, and never silently in a value."""
-    progress = tmp_path / "progress"
-    try:
-        silent = fresh_process(silent_lookups, str(progress))
-    except Died as death:
-        # Some runtimes report a failed assertion in a kernel by aborting the process.
-        aborted = "SIGABRT" in death.cause or "Fatal Python error: Aborted" in death.stacks
-        if not (aborted and progress.exists()):
+    progress, is_silent = tmp_path / "progress", {}
+    progress.write_text("{}")
+    while len(is_silent) < len(LOOKUPS):
+        try:
+            fresh_process(try_lookups, str(progress))
+        except Unsupported:
+            if any(json.loads(progress.read_text()).values()):
+                break
             raise
-        silent = progress.read_text().split()
+        except Died as death:
+            # Some runtimes report a failed assertion in a kernel by aborting the process.
+            aborted = "SIGABRT" in death.cause or "Fatal Python error: Aborted" in death.stacks
+            if not (aborted and json.loads(progress.read_text()) != is_silent):
+                raise
+        is_silent = json.loads(progress.read_text())
+    silent = [name for name, is_so in json.loads(progress.read_text()).items() if is_so]
     assert not silent, f"row 4 of 4 is looked up without an error by {', '.join(silent)}"

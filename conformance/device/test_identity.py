@@ -5,7 +5,9 @@ import torch
 
 from torchvet.capabilities import Float32Precision
 from torchvet.checks import level, unsupported
+from torchvet.contract import trials
 from torchvet.contract.loading import device_name
+from torchvet.probes.autocasting import assert_dtype
 from torchvet.probes.samples import numbered
 from torchvet.probes.subcases import check_each
 
@@ -26,6 +28,12 @@ def test_adapter_describes_its_devices(backend):
         assert {precision.matmul, precision.convolution} <= {"full", "tf32", "bf16"}
     for name in backend.absent_dtypes():
         assert isinstance(getattr(torch, name, None), torch.dtype), f"{name!r} is declared absent, but is no dtype"
+
+
+def test_features_are_safe_to_try(backend):
+    """No feature, such as pinning, ended the process or the device when it was tried at the start."""
+    fatal = [name for name in trials.fatal() if name.endswith(f" of {backend.name}:{backend.index}")]
+    assert not fatal, f"a first small use crashed, hung or left the device unusable: {', '.join(fatal)}"
 
 
 def test_every_counted_device_computes(backend, oracle):
@@ -60,7 +68,7 @@ def test_factories_fill_tensors_on_the_device(device, oracle):
         made = make(device)
         assert made.device == device, f"it is on {made.device}"
         oracle.assert_close(made, make("cpu"))
-        assert made.dtype == make("cpu").dtype
+        assert_dtype(made, make("cpu").dtype, "it")
 
     check_each(factories, check)
 

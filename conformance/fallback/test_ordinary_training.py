@@ -1,13 +1,13 @@
 """Whether the operators of ordinary training stay on the device."""
 
-from contextlib import suppress
 from functools import partial
 
 import pytest
 
-from torchvet.checks import requires
+from torchvet.checks import requires, unsupported
 from torchvet.probes.chores import CHORES
 from torchvet.probes.fallbacks import seen_by_profiler, survey
+from torchvet.supervisor.child import Died
 
 NEEDS = {"mixed_precision": requires("autocast")}
 
@@ -26,13 +26,17 @@ def test_no_fallback_is_silent(backend, device, fresh_process, measured):
         pytest.skip("the device is the CPU")
     silent, watched = set(), []
     for chore in CHORES:
-        # A chore that cannot run at all is another check's failure.
-        with suppress(RuntimeError, AssertionError):
+        try:
             seen = seen_by_profiler(partial(CHORES[chore], backend))
             announced = survey.announced(fresh_process, chore) if seen and backend.fallback_watch() else []
             silent.update(name for name in seen if not is_covered(name, announced))
             watched.append(chore)
-    assert set(watched) - set(NEEDS), "no piece of ordinary training runs"
+        except Died:
+            raise
+        except Exception:
+            continue  # a chore that cannot run at all is another check's failure
+    if not set(watched) - set(NEEDS):
+        unsupported("blocked by the operators of ordinary training: no piece of it runs")
     operators = measured["operators"] = sorted(silent)
     assert not operators, f"ran on the CPU without a word: {', '.join(operators)}"
 

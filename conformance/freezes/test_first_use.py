@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from torchvet.checks import may_refuse, requires
+from torchvet.checks import requires
 from torchvet.probes.models import CLASSES, MODELS, training_step
 from torchvet.probes.timing import seconds, stall_limit, undisturbed
 
@@ -46,8 +46,7 @@ def attention(n, place):
 
 
 def half_convolution_3d(n, place):
-    with may_refuse("3D convolution in float16"):
-        return functional.conv3d(place(1, 2, 4, n, n).half(), place(2, 2, 3, 3, 3).half())
+    return functional.conv3d(place(1, 2, 4, n, n).half(), place(2, 2, 3, 3, 3).half())
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 from torchvet.checks import level
 from torchvet.probes.allocations import KB, most_for, quiet_memory
 from torchvet.probes.sequences import explore
+from torchvet.probes.subcases import check_each
 
 # In float32 elements, on both sides of the sizes at which allocators round up or change pools.
 LENGTHS = (1, 129, 5000, 2**18, 2**18 + 1, 2**20 + 3)
@@ -27,12 +28,15 @@ def test_reused_memory_does_not_show_through(backend, device, oracle):
         "padding": lambda like: torch.nn.functional.pad(like[:1], (0, len(like) - 1))[1:],
         "an unused gradient": gradient_of_one_element,
     }
-    for length in (129, 2**18 + 1):
-        for name, make in makers.items():
+
+    def check(make):
+        for length in (129, 2**18 + 1):
             like = torch.ones(length).to(device)
             backend.synchronize(*[torch.full((length,), torch.nan).to(device) for _ in range(3)])
             zeros = make(like)
-            oracle.assert_equal(zeros, torch.zeros(zeros.shape), f"{name} of {length} elements")
+            oracle.assert_equal(zeros, torch.zeros(zeros.shape), f"the tensor of {length} elements")
+
+    check_each(makers, check)
 
 
 class Allocations(RuleBasedStateMachine):

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from torchvet.checks import level, may_refuse, requires, unsupported
+from torchvet.checks import level, may_refuse, requires
 from torchvet.probes.subcases import check_each
 
 # Backends often give these to different libraries, each with a generator of its own.
@@ -137,12 +137,7 @@ def test_checkpointing_replays_the_same_dropout(device, oracle, reentrant):
 def test_own_generator_is_repeatable_and_separate(backend, device, oracle, seed):
     """A `torch.Generator` on the device repeats its sequence, and leaves the default generator alone."""
     with may_refuse("a generator on the device"):
-        try:
-            generator = torch.Generator(device)
-        except RuntimeError as error:
-            if "not an accelerator" in str(error):  # torch's own way of refusing
-                unsupported("the backend has no generators")
-            raise
+        generator = torch.Generator(device)
 
     def draw(generator=None):
         return torch.randn(64, device=device, generator=generator).cpu()

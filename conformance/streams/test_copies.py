@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from torchvet.checks import level, requires
+from torchvet.probes.blockers import CASTS, blocked_by, cast
 from torchvet.probes.races import assert_waits, delay_of
 from torchvet.probes.timing import undisturbed
 
@@ -11,7 +12,7 @@ from torchvet.probes.timing import undisturbed
 LENGTHS = (2, 1000, 2**16, 2**21 + 2)
 LAYOUTS = {
     "plain": lambda x: x,
-    "int64": lambda x: x.long(),
+    "int64": lambda x: cast(x, torch.int64),
     "transposed": lambda x: x.view(2, -1).t(),
     "offset": lambda x: x[1:],
 }
@@ -33,6 +34,7 @@ def cases():
 
 @pytest.fixture
 def delay(backend):
+    blocked_by(CASTS)  # its first try reads back, which would end a race
     with undisturbed():
         yield delay_of(backend, 0.005)
 

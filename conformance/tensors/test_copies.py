@@ -92,7 +92,7 @@ def test_copy_is_a_snapshot(oracle, ends):
     for _ in range(3):
         copies.append(source.to(destination, copy=True))
         source.add_(1)
-    copies[0].neg_()
+    copies[0].mul_(-1)
     oracle.assert_equal(copies, [-values, values + 1, values + 2], "the copies")
     oracle.assert_equal(source, values + 3, "the source")
 

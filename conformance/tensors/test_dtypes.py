@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from torchvet.checks import level, may_refuse, requires
+from torchvet.probes.blockers import cast
 from torchvet.probes.samples import CORE_DTYPES, DTYPES, FLOATS, INTEGERS, extremes, require_dtype, usable_dtypes
 from torchvet.probes.subcases import check_each, compare_each
 
@@ -143,7 +144,7 @@ def test_scalars_and_integers_are_promoted(oracle):
         "integer * float": lambda x: x * 0.5,
         "integer / integer": lambda x: x / 4,
         "integer < float": lambda x: x < 2.5,
-        "CPU scalar tensor": lambda x: x.float() * torch.tensor(1.5),
+        "CPU scalar tensor": lambda x: cast(x, torch.float32) * torch.tensor(1.5),
         "sum of booleans": lambda x: (x > 0).sum(),
         "boolean + integer": lambda x: (x > 0) + 2,
     }

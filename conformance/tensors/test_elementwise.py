@@ -5,6 +5,7 @@ from torch import inf, nan
 from torch.nn import functional
 
 from torchvet.checks import level
+from torchvet.probes.blockers import cast
 from torchvet.probes.samples import whole_numbers
 from torchvet.probes.subcases import check_each, compare_each
 
@@ -57,7 +58,7 @@ def test_comparisons_and_logic_are_right(oracle):
     operators |= {
         "and, or, not": lambda x, y: ((x > 0) & ~(y > 0)) | (x == y),
         "xor": lambda x, y: (x > 0) ^ (y > 0),
-        "sum of masks": lambda x, y: ((x > 0) + (y > 0)).float(),
+        "sum of masks": lambda x, y: cast((x > 0) + (y > 0), torch.float32),
         "masked_fill": lambda x, y: x.masked_fill(y > 0, -9),
     }
     compare_each(oracle, operators, *whole_numbers(2, 7, 37), exact=True)

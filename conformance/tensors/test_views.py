@@ -7,6 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, rule
 from torch.nn import functional
 
 from torchvet.checks import level, may_refuse, requires
+from torchvet.probes.blockers import cast
 from torchvet.probes.samples import BASE_SHAPE, READABLE_VIEWS, VIEWS, numbered, require_dtype, whole_numbers
 from torchvet.probes.sequences import explore
 from torchvet.probes.subcases import check_each, compare_each
@@ -23,7 +24,7 @@ def test_operators_read_through_a_view(oracle, view):
         "sum": lambda x, y: view(x).sum(-1),
         "matmul": lambda x, y: view(x) @ view(y).transpose(-1, -2),
         "cat": lambda x, y: torch.cat([view(x), view(y)], -1),
-        "cast": lambda x, y: view(x).long(),
+        "cast": lambda x, y: cast(view(x), torch.int64),
         "reshape": lambda x, y: view(x).reshape(-1),
     }
     compare_each(oracle, operators, *whole_numbers(2, *BASE_SHAPE, limit=60), exact=True)

@@ -7,7 +7,7 @@ from torch import nn
 
 from torchvet.checks import level
 from torchvet.probes.gradients import randomized
-from torchvet.probes.models import MODELS, cnn, loss_and_gradients, mlp, training_step
+from torchvet.probes.models import MODELS, cnn, mlp, training_step
 
 
 def assert_on(device, tensors):
@@ -42,7 +42,8 @@ def test_moving_a_module_keeps_what_is_trainable(device):
 def test_moving_a_module_takes_its_gradients_along(device, oracle):
     """Gradients that a module already has arrive on the device with it."""
     net = mlp()
-    loss_and_gradients(net, *MODELS["mlp"].batch())
+    for parameter in net.parameters():
+        parameter.grad = torch.randn_like(parameter)
     expected = {name: parameter.grad.clone() for name, parameter in net.named_parameters()}
     moved = {name: parameter.grad for name, parameter in net.to(device).named_parameters()}
     oracle.assert_equal(moved, expected, "the gradients")

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn, optim
 
-from torchvet.checks import level, may_refuse, unsupported
+from torchvet.checks import level, may_refuse, tick
 
 STEPS = 3
 SHAPES = [(6, 5), (33,)]
@@ -95,13 +95,8 @@ def test_optimizer_implementation_is_right(oracle, foreach):
 def test_fused_optimizer_is_right(device, oracle, name):
     """Where an optimizer accepts `fused=True`, it makes the CPU's updates and keeps the CPU's state."""
     ones = [torch.ones(4).to(device)]
-    try:
-        with may_refuse(f"fused {name}"):
-            optimize(partial(OPTIMIZERS[name][0], fused=True), ones, [ones])
-    except RuntimeError as error:
-        if "`fused=True` requires" not in str(error):
-            raise
-        unsupported("torch has no fused optimizers for this device")
+    with may_refuse(f"fused {name}"):
+        optimize(partial(OPTIMIZERS[name][0], fused=True), ones, [ones])
     compare(oracle, [name], problem(), fused=True)
 
 
@@ -123,17 +118,18 @@ def test_optimizer_updates_parameters_that_are_not_contiguous(oracle):
 def test_each_step_uses_the_current_learning_rate_of_its_group(backend, oracle):
     """Parameter groups keep their own learning rates, and follow a schedule from one step to the next."""
 
-    def scheduled(values, gradients):
+    def scheduled(wait, values, gradients):
         parameters = trainable(values)
         optimizer = optim.Adam([{"params": parameters[:1], "lr": 0.5}, {"params": parameters[1:]}], lr=0.2)
         schedule = optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
         for step in gradients:
             feed(optimizer, parameters, step)
             schedule.step()
-            backend.synchronize()  # so that a device that builds graphs meets the same one again
+            wait()  # so that a device that builds graphs meets the same one again
         return outcome(optimizer, parameters, values)
 
-    oracle.compare(scheduled, *problem([(33,), (33,)], steps=4), depth=4)
+    inputs = problem([(33,), (33,)], steps=4)
+    oracle.compare(partial(scheduled, backend.synchronize), *inputs, reference=partial(scheduled, tick), depth=4)
 
 
 def test_optimizer_continues_from_state_made_on_the_cpu(oracle):

@@ -8,6 +8,7 @@ from torch import nn
 
 from torchvet.checks import level, tick
 from torchvet.probes.architectures import ARCHITECTURES, clear_of_kinks, rectified
+from torchvet.probes.cpu_reference import on_cpu
 from torchvet.probes.gradients import randomized
 from torchvet.probes.models import CLASSES, MODELS, gradients, loss_and_gradients, mlp, training_step
 
@@ -62,19 +63,20 @@ def test_model_learns(backend, device, measured):
     assert losses[-1] < losses[0] / 4, f"the loss went from {losses[0]:.3g} to {losses[-1]:.3g}"
 
 
+def stepped(net, inputs, labels):
+    loss = training_step(net, torch.optim.SGD(net.parameters(), 0.05), inputs, labels)
+    return {"loss": loss, **gradients(net), **net.state_dict()}
+
+
 def follow(backend, device, oracle, model, sizes):
     """Train, and judge each step against a twin that starts it from the device's own state."""
     twin = model.build()
     net = copy.deepcopy(twin).to(device)
     twin.double()
-    optimizers = [torch.optim.SGD(one.parameters(), 0.05) for one in (net, twin)]
     for step, size in enumerate(sizes, 1):
         twin.load_state_dict({name: value.cpu() for name, value in net.state_dict().items()})
         inputs, labels = model.batch(size)
-        results = []
-        for one, optimizer, batch in zip((net, twin), optimizers, (inputs, inputs.double()), strict=True):
-            loss = training_step(one, optimizer, batch, labels)
-            results.append({"loss": loss, **gradients(one), **one.state_dict()})
+        results = stepped(net, inputs, labels), on_cpu(stepped, twin, inputs.double(), labels)
         backend.synchronize()
         oracle.assert_close(*results, f"step {step}", uses=model.uses, depth=model.depth)
 

@@ -37,7 +37,7 @@ def unsupported(reason: str) -> NoReturn:
 
 @contextmanager
 def may_refuse(what: str) -> Iterator[None]:
-    """Inside, an error that says "not supported" makes the check `unsupported`. Anywhere else it is `fail`."""
+    """Name the optional feature that is used inside. A refusal makes a check `unsupported` here, as anywhere."""
     try:
         yield
     except Exception as error:

@@ -2,6 +2,23 @@
 
 import re
 
+_REFUSING_TYPES = re.compile(r"NotImplemented|Unimplemented|NotSupported|Unsupported|(Operator|Kernel)NotFound")
+_REFUSING_WORDS = re.compile(
+    r"(not|n't) (\w+ ){0,2}(supported|implemented)|unsupported|unimplemented"
+    r"|(does not|doesn't|cannot|can't) support"
+    r"|(does not|doesn't) allow"
+    r"|only supports (CPU|CUDA)|only supported on|has no implementation for"
+    # cuDNN for a dtype that it lacks; torch for a device that has no fused optimizers, or no generators.
+    r"|unable to find an engine|`fused=True` requires|not an accelerator",
+    re.IGNORECASE,
+)
+_NO_REFUSAL = re.compile(
+    # Python says "not supported" of a plain bug too, as in comparing a device with a number.
+    r"between instances of|unsupported (operand type|format)|' object (does not|doesn't) support"
+    # torch's assertions, one of which wrong strides set off; and a driver's error on older releases.
+    r"|INTERNAL ASSERT|^unsupported operation: (more than one|some) element|^(CUDA|HIP) error:"
+)
+
 
 class TorchvetError(Exception):
     """Bad input: an unknown backend, a broken adapter file, an unreadable results file."""
@@ -19,13 +36,24 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def is_refusal(error: BaseException) -> bool:
-    """Whether a backend says that it lacks something, and has not simply broken."""
-    words = (
-        r"not (\w+ ){0,2}(supported|implemented)|unsupported|unimplemented|(does not|doesn't|cannot|can't) support"
-        r"|only supports (CPU|CUDA)|has no implementation for"
-    )
-    in_words = isinstance(error, RuntimeError | TypeError | ValueError) and re.search(words, str(error), re.IGNORECASE)
-    return bool(isinstance(error, NotImplementedError) or in_words) and "INTERNAL ASSERT" not in str(error)
+    """Whether a backend says that it lacks something, and has not simply broken.
+
+    The exception's type decides. Only for the general types, which torch uses for everything, do its words count.
+    """
+    if _NO_REFUSAL.search(str(error)) or is_out_of_memory(error):
+        return False
+    if type(error).__module__ in ("io", "torch._dynamo.exc"):  # a file's error, or a graph break
+        return False
+    if any(_REFUSING_TYPES.search(kind.__name__) for kind in type(error).__mro__):
+        return True
+    # A subclass, such as torch.AcceleratorError, already says that the cause is another.
+    return type(error) in (RuntimeError, TypeError, ValueError) and bool(_REFUSING_WORDS.search(str(error)))
+
+
+def refused_operator(error: BaseException) -> str:
+    """The operator that the message names, such as "aten::mm.out", or an empty string."""
+    named = re.search(r"\b\w+::[\w.]*\w|\b\w+_overrideable\b|(?<=^\")\w+(?=\" not implemented)", str(error))
+    return named[0] if named else ""
 
 
 def one_line(error: BaseException) -> str:

@@ -110,6 +110,16 @@ def test_markdown_fits_a_job_summary_and_says_what_it_left_out(tmp_path):
     assert "| b9 |" in text and "The HTML page has 10 more" in text and "The rest is left out" in text
 
 
+def test_results_from_wine_say_so_in_every_format(tmp_path):
+    results = write_run(tmp_path, "dml", tier_checks("inference"), emulation="under Wine, in software")
+    torchvet("report", results, "--out", tmp_path / "out")
+    label, name = "dml (under Wine, in software)", "dml-under-wine-in-software"
+    assert cells((tmp_path / "out" / "matrix.md").read_text(encoding="utf-8"))[""] == [label]
+    assert badges(tmp_path / "out") == dict.fromkeys(("dml", name), f"torchvet: {label}: inference")
+    for file, words in {"index.html": label, "backends.csv": "under Wine, in software", "checks.csv": name}.items():
+        assert words in (tmp_path / "out" / file).read_text(encoding="utf-8")
+
+
 def test_a_badge_claims_only_what_holds_in_every_column(tmp_path):
     write_run(tmp_path, "two", tier_checks("mixed-precision"))
     write_run(tmp_path, "two", [check(tier_checks()[0].id, "fail")], versions={"torch": "2.4.1"})

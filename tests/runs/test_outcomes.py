@@ -65,14 +65,14 @@ def test_error_in_fresh_process(fresh_process): fresh_process(divide, 0)
 """
 MEMBERS = """
 def absent_dtypes(self): return {"bfloat16"}
-def cache_release(self): return lambda: (_ for _ in ()).throw(NotImplementedError("no cache"))
+def cache_release(self): return lambda: (_ for _ in ()).throw(RuntimeError("driver error"))
 def rng_state(self): raise AttributeError("get_rng_state")
 def device_name(self, index): return "Acme \\x1b[31m[bold]9000\\0"
 """
 EXPECTED = {
     "test_pass": "pass",
     "test_wrong": "fail",
-    "test_core_refusal": "fail",
+    "test_core_refusal": "unsupported",
     "test_skip": "skip",
     "test_calls_sys_exit": "fail",
     "test_unknown_fixture": "error",
@@ -117,7 +117,7 @@ def test_the_table_counts_each_outcome(mixed_run):
     rows = [[cell.strip() for cell in line.split("|")] for line in mixed_run.output.splitlines() if " | " in line]
     assert rows[-3:-1] == [
         ["area", "pass", "fail", "unsupported", "skip", "error"],
-        ["other", "2", "10", "3", "1", "3"],
+        ["other", "2", "9", "4", "1", "3"],
     ]
 
 

@@ -53,6 +53,12 @@ def test_simulated_rules_say_so():
     assert "(simulated)" in describe(*rules_for("sim", simulated=True))
 
 
+def test_timings_from_wine_make_no_rules():
+    [rules] = rules_for("dml", emulation="under Wine, in software")
+    assert (rules.rules, rules.tiers) == ([], ["inference", "training"])
+    assert "It ran under Wine, in software, so its timings make no rules." in describe(rules)
+
+
 def test_the_default_file_keeps_the_devices_of_earlier_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHVET_HOME", str(tmp_path))
     for rules in (rules_for("dml"), rules_for("xpu"), rules_for("dml", {1: 1.0})):

@@ -74,7 +74,7 @@ class Reference:
     def _answer(self, model: nn.Module, place: Place) -> Answer:
         scale = _LOSS_SCALE if place.autocast == torch.float16 else 1.0
         model.zero_grad()
-        with _outputs_of(model) as outputs, same_draws(model), torch.set_grad_enabled(self._training):
+        with place.modes(), _outputs_of(model) as outputs, same_draws(model), torch.set_grad_enabled(self._training):
             with place.precision():
                 loss = self._workload.loss(model, to_device(copy.deepcopy(self._batch), place.device))
             if not isinstance(loss, Tensor):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from torchvet.contract.backend import Backend
+from torchvet.contract.modes import without_backend_modes
 from torchvet.supervisor.link import tick
 from torchvet.workloads.batches import to_device
 from torchvet.workloads.workload import Workload, copy_model, make_optimizer
@@ -33,6 +34,10 @@ class Place:
     def of(cls, backend: Backend, autocast: torch.dtype | None = None) -> Place:
         scaler = backend.grad_scaler() if autocast == torch.float16 else None
         return cls(backend.device(backend.index), backend.synchronize, autocast, scaler)
+
+    def modes(self) -> AbstractContextManager[object]:
+        """A backend's modes would slow the CPU's side down, and make the device look faster."""
+        return without_backend_modes() if self.device.type == "cpu" else nullcontext()
 
     def precision(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, self.autocast) if self.autocast else nullcontext()

@@ -50,12 +50,13 @@ class Stopwatch:
         self.times.append(seconds / steps)
 
     def _time(self, at_least: float) -> tuple[float, int]:
-        began = time.perf_counter()
-        steps = self.side.run()
-        while time.perf_counter() - began < at_least:
-            steps += self.side.run()
-        self.side.finish()
-        return time.perf_counter() - began, steps
+        with self.side.place.modes():
+            began = time.perf_counter()
+            steps = self.side.run()
+            while time.perf_counter() - began < at_least:
+                steps += self.side.run()
+            self.side.finish()
+            return time.perf_counter() - began, steps
 
 
 def take_turns(device: Stopwatch, cpu: Stopwatch) -> None:

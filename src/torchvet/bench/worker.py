@@ -19,7 +19,9 @@ from torchvet.bench.primitives import PRIMITIVES, Repeater
 from torchvet.bench.steps import Place, Stepper
 from torchvet.bench.timing import Stopwatch, take_turns
 from torchvet.contract.backend import Backend
+from torchvet.contract.modes import without_backend_modes
 from torchvet.errors import TorchvetError, is_out_of_memory, one_line
+from torchvet.hosting.guest import cpu_works
 from torchvet.probes.oracle import CPU, Mismatch, Oracle, dtype_name
 from torchvet.results.work import Work
 from torchvet.supervisor.limits import format_size
@@ -71,6 +73,8 @@ class _Rung:
         self._place = Place.of(backend, backend.autocast_dtypes()[0] if order["precision"] == "autocast" else None)
 
     def measure(self) -> Message:
+        if self._training and not cpu_works():
+            raise RuntimeError("the backend breaks gradients on the CPU, so one process cannot time both sides")
         self._backend.manual_seed(0)
         device, cpu = self._primitives() if self._name in PRIMITIVES else self._steppers()
         take_turns(device, cpu)
@@ -90,7 +94,7 @@ class _Rung:
     def _on_the_cpu(self, doing: str) -> Iterator[None]:
         """What goes wrong inside, a crash included, is not the device's fault."""
         self._link.send({"on_device": False})
-        with blaming(self._name, doing):
+        with blaming(self._name, doing), without_backend_modes():
             yield
         self._link.send({"on_device": True})
 
@@ -106,7 +110,8 @@ class _Rung:
         side = Repeater(primitive, self._place)
         device = Stopwatch(side)
         device.warm_up()
-        expected = primitive.compute(primitive.input, CPU)
+        with without_backend_modes():
+            expected = primitive.compute(primitive.input, CPU)
         Oracle(self._backend).assert_close(side.output, expected, uses=primitive.uses, depth=4)
         return device, _fastest(*(Stopwatch(Repeater(primitive, place)) for place in self._cpu_places()))
 

@@ -50,7 +50,7 @@ def _details(record: BackendRecord) -> list[str]:
         advice = [f"To get it: {record.install}"] if record.install else []
         return [record.reason.partition("\n")[0], *advice]
     memory = format_size(record.total_memory) if record.total_memory else None
-    traits = ", ".join(filter(None, ["simulated" if record.simulated else None, record.device_kind, memory]))
+    traits = ", ".join(filter(None, [record.caveat, record.device_kind, memory]))
     return [f"{record.device_name} ({traits})" if traits else str(record.device_name), versions(record)]
 
 
@@ -70,6 +70,6 @@ def _by_backend(records: list[BackendRecord]) -> list[dict[str, Any]]:
             for record in members
             if record.device_index is not None
         ]
-        shared = best.model_dump(include={"available", "reason", "install", "simulated", "versions"})
+        shared = best.model_dump(include={"available", "reason", "install", "simulated", "emulation", "versions"})
         entries.append({"backend": name, **shared, "devices": found})
     return entries

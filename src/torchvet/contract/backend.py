@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from torchvet.contract import trials
 from torchvet.contract.fallback import FallbackWatch
 from torchvet.contract.parts import CurrentDevice, Float32Precision, MemoryStats, Pinning, RngState, Streams
 
@@ -39,7 +41,7 @@ class Backend:
     """An adapter for one kind of device.
 
     Set `name`, import the vendor's package in `load`, and override what differs from the defaults,
-    which come from a CUDA-like `torch.<device_type>` module where there is one.
+    which come from a CUDA-like `torch.<device_type>` module, or else from `torch.accelerator`.
     """
 
     name: ClassVar[str]
@@ -74,6 +76,22 @@ class Backend:
 
     def _has(self, *names: str) -> bool:
         return all(self._call(name) is not None for name in names)
+
+    def _try(self, feature: str, trial: Callable[[], object]) -> trials.Result:
+        return trials.result(f"{feature} of {self.name}:{self.index}", trial, type(self))
+
+    def _offers(self, feature: str, trial: Callable[[], object]) -> bool:
+        """For what the module names. If it is broken it is still claimed, so that its checks report that."""
+        return self._try(feature, trial) != "absent"
+
+    def _accelerator(self, feature: str, trial: Callable[[Any], object]) -> Any:
+        """torch's generic API, if the feature works through it on this device. The backend has promised nothing."""
+        from torchvet.contract import accelerator
+
+        def on_this_device() -> object:
+            return accelerator.serves(self.device(self.index)) and trial(accelerator)
+
+        return accelerator if self._try(f"generic {feature}", on_this_device) == "works" else None
 
     # Devices
 
@@ -114,6 +132,8 @@ class Backend:
         import torch
 
         wait = self._call("synchronize")
+        if wait is None and (generic := self._accelerator("wait", lambda api: api.can_wait(self.device(self.index)))):
+            wait = generic.synchronize
         if wait is None:
             # Reading a value back is the only wait that such a device has.
             for output in outputs or (torch.ones(1).to(self.device(self.index)),):
@@ -145,33 +165,53 @@ class Backend:
         lacks_bfloat16 = self._has("is_bf16_supported") and not self.module.is_bf16_supported()
         return {"bfloat16"} if lacks_bfloat16 else set()
 
-    # Capabilities: each returns None, or nothing, where the backend lacks it
+    # Capabilities: each returns None, or nothing, where the backend lacks it. The defaults are tried once.
 
     def current_device(self) -> CurrentDevice | None:
         if not self._has("current_device", "set_device"):
-            return None
-        return CurrentDevice(get=self.module.current_device, set=self.module.set_device, use=self._call("device"))
+            generic = self._accelerator("current device", lambda api: api.can_select_a_device())
+            return generic.current_device() if generic else None
+        part = CurrentDevice(get=self.module.current_device, set=self.module.set_device, use=self._call("device"))
+        return part if self._offers("current device", lambda: part.set(part.get())) else None
 
     def streams(self) -> Streams | None:
         if not self._has("Stream", "current_stream", "stream"):
-            return None
-        return Streams(create=self.module.Stream, current=self.module.current_stream, use=self.module.stream)
+            generic = self._accelerator("streams", lambda api: api.has_streams(self.device(self.index)))
+            return generic.streams() if generic else None
+        part = Streams(create=self.module.Stream, current=self.module.current_stream, use=self.module.stream)
+        return part if self._offers("streams", lambda: part.create(self.device(self.index))) else None
 
     def events(self) -> Callable[..., Any] | None:
         """A class like `torch.cuda.Event`."""
+        import torch
+
         event: Callable[..., Any] | None = self._call("Event")
-        return event
+        if event is None:
+            event = partial(torch.Event, self.device_type)
+            return event if self._accelerator("events", lambda _: trials.record_an_event(event)) else None
+        return event if self._offers("events", event) else None
 
     def memory_stats(self) -> MemoryStats | None:
-        if not self._has("memory_allocated"):
+        device = self.device(self.index)
+        if self._has("memory_allocated"):
+            stats = MemoryStats(
+                allocated=self.module.memory_allocated,
+                peak=self._call("max_memory_allocated"),
+                reset_peak=self._call("reset_peak_memory_stats"),
+                reserved=self._call("memory_reserved"),
+                free_and_total=self._call("mem_get_info"),
+            )
+        elif generic := self._accelerator("memory counters", lambda api: api.counts_memory(device)):
+            stats = generic.memory_stats()
+        else:
             return None
-        return MemoryStats(
-            allocated=self.module.memory_allocated,
-            peak=self._call("max_memory_allocated"),
-            reset_peak=self._call("reset_peak_memory_stats"),
-            reserved=self._call("memory_reserved"),
-            free_and_total=self._call("mem_get_info"),
-        )
+        # Many Intel GPUs refuse to say how much memory is free, and count the rest.
+        refused: dict[str, Any] = {
+            name: None
+            for name in ("allocated", "peak", "reserved", "free_and_total")
+            if (read := getattr(stats, name)) and not self._offers(f"{name} memory", partial(read, device))
+        }
+        return None if "allocated" in refused else replace(stats, **refused)
 
     def driver_memory(self) -> Callable[[torch.device], int] | None:
         """Bytes that this process holds on the device, as the driver or the system sees them."""
@@ -179,21 +219,27 @@ class Backend:
 
     def cache_release(self) -> Callable[[], object] | None:
         release: Callable[[], object] | None = self._call("empty_cache")
-        return release
+        if release is None:
+            generic = self._accelerator("memory counters", lambda api: api.counts_memory(self.device(self.index)))
+            release = generic.empty_cache if generic else None
+        return release if release and self._offers("cache release", release) else None
 
     def memory_cap(self) -> Callable[[int | None, torch.device], object] | None:
         """A function that limits the allocator to a number of bytes, or with None lifts that limit."""
-        total = self.total_memory(self.index) if self._has("set_per_process_memory_fraction") else None
-        if not total:
+        limit, current = self._call("set_per_process_memory_fraction"), self._call("get_per_process_memory_fraction")
+        total = self.total_memory(self.index) if limit else None
+        if not (total and self._offers("cap", lambda: limit(current(self.index) if current else 1.0, self.index))):
             return None
-        return lambda size, device: self.module.set_per_process_memory_fraction(
-            1.0 if size is None else min(1.0, size / total), device.index
-        )
+        return lambda size, device: limit(1.0 if size is None else min(1.0, size / total), device.index)
 
     def autocast_dtypes(self) -> tuple[torch.dtype, ...]:
         """The reduced dtypes of `torch.autocast(device_type)`, its default first."""
         listed = self.module.get_amp_supported_dtype() if self._has("get_amp_supported_dtype") else ()
-        return tuple(dtype for dtype in listed if dtype.itemsize < 4)
+        absent = self.absent_dtypes()
+        dtypes = tuple(one for one in listed if one.itemsize < 4 and str(one).removeprefix("torch.") not in absent)
+        # torch makes every backend list dtypes, so some list them and cast nothing.
+        casts = dtypes and self._offers("autocast", lambda: trials.autocasts(self.device(self.index), dtypes[0]))
+        return dtypes if casts else ()
 
     def grad_scaler(self) -> Callable[..., Any] | None:
         """A function from the keyword arguments of `torch.amp.GradScaler` to a scaler for this device."""
@@ -201,28 +247,27 @@ class Backend:
 
         if torch.float16 not in self.autocast_dtypes():
             return None
-        own: Callable[..., Any] | None = getattr(self._call("amp"), "GradScaler", None)
-        if own or "float64" in self.absent_dtypes():  # the generic scaler inverts its scale in float64
-            return own
-        return partial(torch.amp.GradScaler, self.device_type)
+        scaler: Callable[..., Any] | None = getattr(self._call("amp"), "GradScaler", None)
+        if scaler is None and "float64" not in self.absent_dtypes():  # the generic one inverts its scale in float64
+            scaler = partial(torch.amp.GradScaler, self.device_type)
+        if scaler is None:
+            return None
+        return scaler if self._offers("scaler", partial(trials.unscale, scaler, self.device(self.index))) else None
 
     def rng_state(self) -> RngState | None:
         if not self._has("get_rng_state", "set_rng_state"):
             return None
-        return RngState(get=self.module.get_rng_state, set=self.module.set_rng_state)
+        part = RngState(get=self.module.get_rng_state, set=self.module.set_rng_state)
+        return part if self._offers("rng state", lambda: trials.has_a_state(part, self.device(self.index))) else None
 
     def pinning(self) -> Pinning | None:
         import torch
 
         if self.streams() is None:
             return None
-        # A module does not say whether it can pin, so by default it is claimed where a trial works.
+        # A module does not say whether it can pin, so a trial that fails in any way means that it cannot.
         pinning = Pinning.standard(self.device_type)
-        try:
-            pinning.pin(torch.zeros(1))
-        except RuntimeError:
-            return None
-        return pinning
+        return pinning if self._try("pinning", lambda: pinning.pin(torch.zeros(1))) == "works" else None
 
     def fallback_watch(self) -> FallbackWatch | None:
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import ctypes
 import inspect
 import os
 import sys
@@ -33,6 +34,17 @@ def device_versions(backend: Backend) -> dict[str, str]:
         if driver := backend.driver_version():
             versions["driver"] = str(driver)
     return versions
+
+
+def is_wine() -> bool:
+    return sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+
+
+def emulation(device_kind: str | None) -> str:
+    """What stands in for the real system, or an empty string."""
+    if not is_wine():
+        return ""
+    return "under Wine, in software" if device_kind == "software" else "under Wine"
 
 
 def loading_source(backend: Backend, spec: Spec) -> str:

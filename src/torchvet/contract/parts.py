@@ -52,6 +52,17 @@ class MemoryStats:
     free_and_total: Callable[[torch.device], tuple[int, int]] | None = None
 
 
+@dataclass(frozen=True)
+class MemoryGauge:
+    """A reading for `driver_memory`, with the name that results give as its source."""
+
+    source: str
+    read: Callable[[torch.device], int]
+
+    def __call__(self, device: torch.device) -> int:
+        return self.read(device)
+
+
 @dataclass(frozen=True, kw_only=True)
 class RngState:
     """Saving and restoring the default generator. The state is opaque."""

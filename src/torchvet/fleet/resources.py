@@ -63,7 +63,9 @@ def claims(spec: Spec, nodes: Sequence[Node]) -> list[Claim]:
 def why_unclaimed(spec: Spec) -> str:
     custom = custom_resource(spec)
     names = " or ".join(map(repr, (custom, *_DETECTED.get(custom, ()))))
-    return f"""no node declares the resource {names}; start one with: ray start --resources '{{"{custom}": 1}}' ..."""
+    start = f"""start one with: ray start --resources '{{"{custom}": 1}}' ..."""
+    hint = " (Ray finds Intel GPUs by itself only where the package dpctl is installed)" * (custom == "xpu")
+    return f"no node declares the resource {names}{hint}; {start}"
 
 
 def as_options(resources: Mapping[str, float]) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from torchvet.contract import trials
 from torchvet.contract.registry import Spec
 from torchvet.errors import BackendUnavailable, TorchvetError, clipped
 from torchvet.results.identity import device_id
@@ -36,6 +38,10 @@ _HARNESS_FRAME = re.compile(
 )
 
 
+class FatalTrial(Exception):
+    """The child is gone. Later ones leave that trial out, so the work can be tried again."""
+
+
 class Host:
     def __init__(self, spec: Spec, limits: Limits) -> None:
         self.spec = spec
@@ -43,6 +49,7 @@ class Host:
         # What the last start showed. Until the adapter has been read, a file goes by its stem.
         self.record = BackendRecord(backend=spec.label(Path(spec.source).stem), available=False)
         self._adapter_environment: dict[str, str] | None = None
+        self._fatal_trials: list[str] = []
 
     def start(self, job: str | None = None, **request: Any) -> Child:
         """A child with the backend loaded, that goes on to run `job` (see `guest.serve`).
@@ -58,13 +65,34 @@ class Host:
         self.record = backend_record(facts)
         return child
 
+    def receive(self, child: Child) -> Message:
+        """The child's next message. Raises `FatalTrial` in place of `Died` if a trial was the end of it."""
+        trial = None
+        try:
+            while "trying" in (answer := child.receive()):
+                trial = answer["trying"]
+            if not (trial and "unavailable" in answer):
+                return answer
+            child.kill()
+        except Died:
+            if not trial:
+                raise
+        self._fatal_trials.append(trial)
+        raise FatalTrial(trial)
+
     def _launch(self, request: Message, facts: dict[str, Any]) -> Child:
         request |= {"spec": asdict(self.spec), "environment_is_set": self._adapter_environment is not None}
         env = {**DEFAULT_ENVIRONMENT, **(self._adapter_environment or {}), **os.environ, **_FIXED_ENVIRONMENT}
+        if self._fatal_trials:
+            env[trials.FATAL_VARIABLE] = json.dumps(self._fatal_trials)
+        elif self.spec.source == "cpu":  # what was fatal beside a backend is not so without it
+            env[trials.FATAL_VARIABLE] = "[]"
         child = Child("torchvet.hosting.guest:serve", request, self.limits, env)
         try:
-            while "facts" in (answer := child.receive()):
+            while "facts" in (answer := self.receive(child)):
                 facts |= answer["facts"]
+        except FatalTrial:  # one broken feature must not make the whole backend unavailable
+            return self._launch(request, facts)
         except Died as death:
             raise BackendUnavailable(f"{death.outcome} {WHILE_LOADING}: {explain(death)}") from death
         except BaseException:

@@ -12,8 +12,18 @@ from torch import Tensor
 
 from torchvet.contract.parts import Float32Precision
 from torchvet.operators import invariants, traits
-from torchvet.operators.observing import CPU, Observation, observe, observe_precisely, widened, widest
+from torchvet.operators.observing import (
+    CPU,
+    Observation,
+    complex_dtypes_on_the_way,
+    observe,
+    observe_precisely,
+    operators_called,
+    widened,
+    widest,
+)
 from torchvet.operators.trials import Trial, is_inexact
+from torchvet.probes.cpu_reference import on_cpu
 from torchvet.probes.precision import Arithmetic, tolerance
 
 # The device may err this many times as much as the CPU does.
@@ -77,6 +87,10 @@ class Reference:
     @cached_property
     def _wide(self) -> Trial:
         return widened(self.trial)
+
+    @cached_property
+    def complex_dtypes(self) -> set[torch.dtype]:
+        return on_cpu(complex_dtypes_on_the_way, self.trial)
 
     def draws(self, count: int) -> list[dict[str, Tensor]]:
         """Of a random operator."""
@@ -230,9 +244,7 @@ class Reference:
         """The heaviest that the CPU uses on the way, inside other kernels too."""
         if self.trial.elementwise:
             return None
-        with torch.autograd.profiler.profile() as profile:
-            observe(self.trial, CPU)
-        called = {event.name for event in profile.function_events}
+        called = on_cpu(operators_called, self.trial)
         if any("convolution" in name for name in called):
             return "convolution"
         return "matmul" if any(name.startswith(_PRODUCTS) or "attention" in name for name in called) else None

@@ -17,8 +17,9 @@ from torchvet.contract.parts import Float32Precision
 from torchvet.errors import BackendUnavailable, is_refusal, one_line
 from torchvet.operators import portable, traits
 from torchvet.operators.allowance import Reference, identical
-from torchvet.operators.observing import CPU, Observation, observe
+from torchvet.operators.observing import CPU, Observation, observe, place
 from torchvet.operators.trials import LeftOut, Trial
+from torchvet.probes import blockers
 from torchvet.probes.oracle import dtype_name
 from torchvet.supervisor.link import tick
 
@@ -38,6 +39,8 @@ class Refused:
     reason: str
     # The adapter declares a dtype of the trial absent, so it was not tried.
     lacks_dtype: bool = False
+    # The call never reached its operator. `reason` then begins with "blocked by".
+    is_blocked: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,15 +98,30 @@ class Judge:
             reference = self._reference(trial)
         except Exception:
             return LeftOut("the CPU refuses the sample in this form")
-        if refused := self._absent_dtype(trial, portable.leaves(reference.native.result)):
+        hidden = reference.complex_dtypes if "complex64" in self._backend.absent_dtypes() else ()
+        if refused := self._absent_dtype(trial, [*portable.leaves(reference.native.result), *hidden]):
             return refused
+        if _must_grow_its_output(trial, reference) and (reason := blockers.blocked_by(blockers.GROWING_OUTPUTS)):
+            return Refused(reason, is_blocked=True)
         finding = self._compare(trial, reference, on_device, self._device)
         # A backend is never blamed for what the CPU does too.
         if not isinstance(finding, Right) and not isinstance(self._compare(trial, reference, _on_cpu, CPU), Right):
             return LeftOut("the CPU's own answer changes with the layout, or from call to call")
         if isinstance(finding, Wrong) and finding.index and reference.is_drowned(finding.subject, self._precision()):
             return LeftOut("the sample magnifies the rounding of TF32 or bfloat16 until no digit is left")
+        if isinstance(finding, Wrong) and (reason := blockers.broken_prerequisite(finding.message)):
+            return Refused(reason, is_blocked=True)
+        if isinstance(finding, Refused):
+            return self._refused_set_up(trial) or (LeftOut(why) if (why := traits.why_optional(trial)) else finding)
         return finding
+
+    def _refused_set_up(self, trial: Trial) -> Refused | None:
+        try:
+            for tensor in place(trial, self._device)[1].values():
+                portable.fetch(tensor.detach())
+        except Exception as error:
+            return Refused(blockers.obstacle(error), is_blocked=True) if is_refusal(error) else None
+        return None
 
     def _reference(self, trial: Trial) -> Reference:
         """The layouts of a sample follow each other, and share one."""
@@ -185,6 +203,12 @@ def wrong_value_message(name: str, count: int, worst: tuple[int, ...], values: T
     )
 
 
+def _must_grow_its_output(trial: Trial, reference: Reference) -> bool:
+    given = portable.leaves(trial.kwargs["out"]) if trial.mode == "out" else []
+    written = portable.leaves(reference.native.result)
+    return any(before.numel() < after.numel() for before, after in zip(given, written, strict=False))
+
+
 def _on_cpu(trial: Trial) -> Observation:
     return observe(trial, CPU)
 
@@ -199,8 +223,10 @@ def _rejects(trial: Trial, run: Observer) -> Finding:
     try:
         run(trial)
     except Exception as error:
-        lacks_kernel = isinstance(error, NotImplementedError) and not is_refusal(expected)
-        return Refused(one_line(error)) if lacks_kernel else Right()
+        if is_refusal(error) and not is_refusal(expected):
+            return Refused(one_line(error))
+        reason = blockers.broken_prerequisite(str(error))
+        return Refused(reason, is_blocked=True) if reason else Right()
     return Wrong("accepts", f"it is accepted, while the CPU raises {one_line(expected)}")
 
 
@@ -227,7 +253,8 @@ def _changed_input(trial: Trial, seen: Observation, reference: Reference) -> Wro
     for name, values in seen.afterwards.items():
         if name not in reference.changed and name not in reference.native.returned:
             before = reference.native.afterwards[name] if name in trial.names else portable.filler(values)
-            if not identical(values, before):
+            # No operator changes an input's dtype. A device that narrows int64 has done so on the way there.
+            if not identical(values.to(before.dtype) if values.dtype == torch.int32 else values, before):
                 return Wrong("changed", f"{name} was changed", name)
     return None
 

@@ -10,9 +10,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchvet.operators import invariants, portable, traits
 from torchvet.operators.trials import Trial, is_inexact, names_the_cpu
+from torchvet.probes.cpu_reference import on_cpu
 
 CPU = torch.device("cpu")
 
@@ -59,12 +61,8 @@ def is_written(trial: Trial, name: str) -> bool:
     return name.startswith("out") or (trial.mode == "in_place" and name == trial.names[0])
 
 
-def observe(
-    trial: Trial,
-    device: torch.device,
-    synchronize: Callable[..., None] | None = None,
-    watching: Callable[[], AbstractContextManager[object]] = nullcontext,
-) -> Observation:
+def place(trial: Trial, device: torch.device) -> tuple[dict[int, Tensor], dict[str, Tensor]]:
+    """Copies of the trial's tensors on the device, by their originals' ids; and by name all that may be written."""
     placed: dict[int, Tensor] = {}
     watched: dict[str, Tensor] = {}
     for name, tensor in zip(trial.names, trial.tensors, strict=True):
@@ -75,6 +73,28 @@ def observe(
         else:
             view = tensor.detach().clone().to(CPU if trial.stays_on_cpu(tensor) else device)
         placed[id(tensor)] = watched[name] = view.requires_grad_() if tensor.requires_grad else view
+    return placed, watched
+
+
+def observe(
+    trial: Trial,
+    device: torch.device,
+    synchronize: Callable[..., None] | None = None,
+    watching: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Observation:
+    """Without `synchronize` the call is a reference, which is safe from the backend."""
+    if synchronize:
+        return _observe(trial, device, synchronize, watching)
+    return replace(on_cpu(_observe, trial, device), trial=trial)
+
+
+def _observe(
+    trial: Trial,
+    device: torch.device,
+    synchronize: Callable[..., None] | None = None,
+    watching: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Observation:
+    placed, watched = place(trial, device)
     args, kwargs = trial.arguments(lambda leaf: device if names_the_cpu(leaf) else placed.get(id(leaf), leaf))
     state = torch.default_generator.get_state()
     with watching():
@@ -97,6 +117,28 @@ def observe(
     afterwards = {name: portable.fetch(tensor.detach()) for name, tensor in watched.items()}
     on_device, on_cpu = (dict(zip(names, tensors, strict=True)) for tensors in (outputs, fetched))
     return Observation(result, on_device, on_cpu, afterwards, returned, drew, trial)
+
+
+def complex_dtypes_on_the_way(trial: Trial) -> set[torch.dtype]:
+    """Such as those between the real input and the real output of `stft`."""
+    found: set[torch.dtype] = set()
+
+    class Dtypes(TorchDispatchMode):
+        def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = function(*args, **(kwargs or {}))
+            found.update(one.dtype for one in portable.leaves(result) if isinstance(one, Tensor) and one.is_complex())
+            return result
+
+    with suppress(Exception):  # a few operators refuse a dispatch mode
+        _observe(trial, CPU, watching=Dtypes)
+    return found
+
+
+def operators_called(trial: Trial) -> set[str]:
+    """On the CPU, inside other kernels too."""
+    with torch.autograd.profiler.profile() as profile:
+        _observe(trial, CPU)
+    return {event.name for event in profile.function_events}
 
 
 def widened(trial: Trial) -> Trial:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import platform
 import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 
 import torch
 
 import torchvet
 from torchvet.contract.backend import Backend
-from torchvet.contract.describing import device_versions, loading_source
+from torchvet.contract.describing import device_versions, emulation, loading_source
 from torchvet.contract.loading import device_name
 from torchvet.contract.registry import Spec
 from torchvet.operators import source, traits
@@ -46,8 +47,11 @@ class ScriptWriter:
     def __init__(self, backend: Backend, spec: Spec) -> None:
         versions = ", ".join(f"{name} {version}" for name, version in device_versions(backend).items())
         system = f"{platform.system()} {platform.release()} {platform.machine()}"
+        device = [spec.label(backend.name), device_name(backend, backend.index)]
+        with suppress(Exception):  # a `device` check reports a kind that cannot be read
+            device.append(emulation(backend.device_kind(backend.index)))
         self._environment = [
-            f"Device: {spec.label(backend.name)}, {device_name(backend, backend.index)}",
+            f"Device: {', '.join(filter(None, device))}",
             f"Environment: {versions}; Python {platform.python_version()}; {system}",
             f"Written by torchvet {torchvet.__version__}. It exits with an error while the defect stands.",
         ]

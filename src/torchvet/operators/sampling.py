@@ -212,7 +212,7 @@ def _with_out(sample: Trial, *, resized: bool = False) -> Trial | LeftOut:
 
 
 def _arranged(trial: Trial, layouts: Iterable[Any]) -> Iterator[Trial]:
-    if traits.reads_storage(trial.operator):
+    if traits.reads_storage(trial.operator) or trial.has_fixed_layout:
         return
     for layout in layouts:
         arranged = replace(trial, layout=layout)

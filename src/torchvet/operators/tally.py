@@ -30,7 +30,8 @@ class Tally:
             if self.worst is None or (self.worst[1].kind == "raises" and finding.kind != "raises"):
                 self.worst = trial, finding
         elif isinstance(finding, Refused) and not finding.lacks_dtype:
-            self.refusal = self.refusal or f"the backend refuses {trial}: {finding.reason}"
+            blocked, refused = f"{finding.reason} (in {trial})", f"the backend refuses {trial}: {finding.reason}"
+            self.refusal = self.refusal or (blocked if finding.is_blocked else refused)
         else:
             self.left_out[finding.reason] += 1
             self.lacking = finding.reason if isinstance(finding, Refused) else self.lacking

@@ -124,6 +124,13 @@ def why_undefined(trial: Trial) -> str:
     return ""
 
 
+def why_optional(trial: Trial) -> str:
+    """The reason, if a backend may refuse this call and still have the operator."""
+    if trial.operator.startswith("linalg.lstsq") and trial.kwargs.get("driver") not in (None, "gels"):
+        return "torch promises the drivers other than gels only on the CPU"
+    return ""
+
+
 def _writes_twice(trial: Trial) -> bool:
     if trial.operator not in ("scatter", "index_copy", "index_put", "put") or "reduce" in trial.kwargs:
         return False

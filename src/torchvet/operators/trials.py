@@ -78,8 +78,15 @@ class Trial:
         """torch wants the sections of a split there."""
         return self.operator == "tensor_split" and tensor is not self.args[0]
 
+    @property
+    def has_fixed_layout(self) -> bool:
+        """GPUs multiply fp8 only with the first operand by rows and the second by columns."""
+        return self.operator.startswith("torch._scaled_mm")
+
     def arrangement(self, tensor: Tensor) -> Arrangement | None:
         """None where the tensor is simply copied."""
+        if self.has_fixed_layout:
+            return portable.transposed if tensor is self.args[1] else None
         if self.layout == "contiguous" or tensor.layout != torch.strided or self.stays_on_cpu(tensor):
             return None
         fits = tensor.dim() >= _LEAST_DIMS[self.layout] and tensor.numel() > 0

@@ -109,7 +109,8 @@ class BenchmarkRun:
         def speed(benchmark: Any) -> None:
             record = self._record(case)
             playback.times = list(getattr(record, f"{case.side}_times"))
-            benchmark.extra_info.update(record.model_dump(include=_SHOWN), simulated=case.host.record.simulated)
+            caveats = case.host.record.model_dump(include={"simulated", "emulation"})
+            benchmark.extra_info.update(record.model_dump(include=_SHOWN), **caveats)
             benchmark.pedantic(playback.step, rounds=len(playback.times))
 
         ladder, backend = case.ladder, case.host.record

@@ -18,12 +18,16 @@ from torchvet.bundled import CONFORMANCE, PACKAGE
 from torchvet.checks import Unsupported
 from torchvet.contract.backend import Backend
 from torchvet.contract.loading import prove_available
+from torchvet.contract.modes import cpu_bypass
 from torchvet.contract.registry import Spec
 from torchvet.errors import BackendUnavailable, clipped, one_line
 from torchvet.hosting.host import explain
 from torchvet.operators.examiner import OperatorFailure, Order
+from torchvet.plugin.collection import describe
 from torchvet.plugin.fixtures import MEASURED, ORDER, Fixtures
 from torchvet.plugin.messages import Verdict
+from torchvet.probes import blockers
+from torchvet.probes.cpu_reference import on_cpu
 from torchvet.probes.oracle import OwnFault
 from torchvet.results.vocabulary import WENT_WRONG
 from torchvet.supervisor.child import Died
@@ -42,6 +46,7 @@ class Executor:
     def __init__(self, config: pytest.Config, backend: Backend, spec: Spec, limits: Limits) -> None:
         self._backend = backend
         self._fixtures = Fixtures(backend, spec, limits)
+        on_cpu(int)  # if this needs a clean process, its memory counts as the worker's own from the start
         self._seed = 0
         self._verdict = Verdict("error")
         self._raised = False
@@ -55,8 +60,10 @@ class Executor:
         self._verdict = Verdict("error", "the check's body was never called")
         self._raised = False
         began = time.perf_counter()
-        # With no next item every fixture is torn down, so no check depends on another.
-        runtestprotocol(item, log=False, nextitem=None)
+        blockers.begin(self._backend.device(self._backend.index), describe(item).id)
+        with cpu_bypass():
+            # With no next item every fixture is torn down, so no check depends on another.
+            runtestprotocol(item, log=False, nextitem=None)
         verdict = self._verdict
         verdict.duration = time.perf_counter() - began
         if MEASURED in item.stash:
@@ -118,7 +125,11 @@ def _judge(error: BaseException) -> Verdict:
         return Verdict("fail", str(error), reproducer=error.reproducer)
     if isinstance(error, Died):  # of a process that the check started
         return Verdict(error.outcome, f"in a fresh process: {explain(error)}")
-    return Verdict("error" if _is_own_fault(error) else "fail", _account(error))
+    if _is_own_fault(error):
+        return Verdict("error", _account(error))
+    if reason := blockers.obstacle(error):
+        return Verdict("unsupported", reason)
+    return Verdict("fail", _account(error))
 
 
 def _is_own_fault(error: BaseException) -> bool:

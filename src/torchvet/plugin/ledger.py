@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from torchvet.results.vocabulary import WENT_WRONG, Outcome
 from torchvet.results.writing import ResultsWriter, require_results_path, require_writable
 
 Plan = Sequence[tuple[BackendRecord, Check]]
+_NAMED_CHECK = re.compile(r"which is broken \(see (\S+)\)")
 
 
 class Ledger:
@@ -157,6 +159,23 @@ class Ledger:
             if device.backend.available:
                 results = tiers.assess(device.checks)
                 yield from ((device.backend, results[name]) for name in required if not results[name].earned)
+
+    def refused_essentials(self, backend: BackendRecord) -> list[CheckRecord]:
+        return [check for check in self._unknown_to_the_baseline(backend) if tiers.is_refused_essential(check)]
+
+    def blocked_by_unreported_defects(self, backend: BackendRecord) -> list[CheckRecord]:
+        """A check names the one that reports the broken feature, but that one may not be in this run."""
+        return [
+            check
+            for check in self._unknown_to_the_baseline(backend)
+            if check.outcome == "unsupported"
+            and (named := _NAMED_CHECK.search(check.message))
+            and named[1] not in self.devices[backend.device].checks
+        ]
+
+    def _unknown_to_the_baseline(self, backend: BackendRecord) -> list[CheckRecord]:
+        checks = self.devices[backend.device].checks.values() if backend.device in self.devices else ()
+        return [check for check in checks if check.baseline in (None, "new")]
 
     def anything_executed(self) -> bool:
         outcomes = Counter(check.outcome for device in self.devices.values() for check in device.checks.values())

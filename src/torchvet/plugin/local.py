@@ -11,7 +11,7 @@ import pytest
 from torchvet.contract.loading import apply_environment, find_adapter
 from torchvet.contract.registry import Spec
 from torchvet.errors import BackendUnavailable
-from torchvet.hosting.guest import identify, open_and_describe
+from torchvet.hosting.guest import identify, open_and_name, try_features
 from torchvet.hosting.host import DEFAULT_ENVIRONMENT, backend_record
 from torchvet.operators.catalogue import Entry, entries_of
 from torchvet.plugin.collection import case_item, describe
@@ -34,7 +34,8 @@ class LocalRunner:
         apply_environment(adapter)
         facts = identify(adapter, spec)
         try:
-            backend = open_and_describe(adapter, spec, facts.update)
+            backend = open_and_name(adapter, spec, facts.update)
+            facts |= try_features(backend)
         except BackendUnavailable as error:
             self.record = backend_record(facts, unavailable=str(error))
             return

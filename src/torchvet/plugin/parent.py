@@ -249,6 +249,12 @@ class ConformanceRun:
                 )
             if self._config.option.collectonly:
                 continue
+            if refused := self._ledger.refused_essentials(record):
+                message = _listing("the backend lacks what ordinary training needs", refused)
+                yield "ordinary_training_is_supported", record.backend, message
+            if blocked := self._ledger.blocked_by_unreported_defects(record):
+                message = _listing("a basic feature is broken, and its own check is not in this run", blocked)
+                yield "basic_features_work", record.backend, message
             whole_suite = self._settings.targets.uses_suite and not problems
             known = (*self._checks.values(), *self._uncollected)
             existing = {check.id for owner, check in known if owner is runner} if whole_suite else None
@@ -301,3 +307,7 @@ class ConformanceRun:
         for runner in self._runners:
             if isinstance(runner, SupervisedRunner):
                 runner.kill()
+
+
+def _listing(heading: str, checks: Sequence[CheckRecord]) -> str:
+    return "\n  ".join([heading, *(f"{check.id}: {check.message.partition(chr(10))[0]}" for check in checks)])

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from torchvet.contract.registry import Spec
 from torchvet.errors import BackendUnavailable, TorchvetError
-from torchvet.hosting.host import Host, explain, with_output
+from torchvet.hosting.host import FatalTrial, Host, explain, with_output
 from torchvet.operators.catalogue import Entry, entries_of
 from torchvet.plugin.messages import Check, Verdict
 from torchvet.plugin.targets import Targets
@@ -61,7 +61,7 @@ class SupervisedRunner:
         # Why no checks, or not all, could be collected.
         self.problems: list[str] = []
         self._host = Host(spec, limits)
-        self._seed = seed
+        self.seed = seed
         self._echo = echo
         self._request = {
             "limits": asdict(limits),
@@ -188,7 +188,7 @@ class SupervisedRunner:
         except Died as death:
             self._child = None
             raise CannotCollect(f"{death.outcome} while importing OpInfo: {explain(death)}") from death
-        self._has_opinfo = True
+        self._has_opinfo, self._memory_at_start = True, child.memory
         self._take_output(child)
         if "error" in answer:
             raise CannotCollect(answer["error"])
@@ -215,9 +215,12 @@ class SupervisedRunner:
         if child is None:
             return Verdict("notrun", self._gave_up)
         began = time.monotonic()
-        child.send({"run": check.id, "seed": check_seed(check, self._seed), "died_at": died_at})
+        child.send({"run": check.id, "seed": check_seed(check, self.seed), "died_at": died_at})
         try:
-            verdict = Verdict(**child.receive())
+            verdict = Verdict(**self._host.receive(child))
+        except FatalTrial:
+            self._child = None
+            return self._attempt(check, died_at)
         except Died as death:
             self._child = None
             verdict = Verdict(death.outcome, explain(death), time.monotonic() - began)

@@ -10,9 +10,12 @@ from collections.abc import Generator, Mapping
 import pytest
 
 from torchvet.bundled import PYTEST_INI
+from torchvet.contract import trials
 from torchvet.contract.backend import Backend
+from torchvet.contract.modes import without_backend_modes
 from torchvet.contract.registry import Spec
 from torchvet.errors import TorchvetError
+from torchvet.hosting.guest import collector_paused
 from torchvet.operators import opinfo
 from torchvet.plugin.collection import ExtraNodes, case_item, describe, register_markers, suite_modules
 from torchvet.plugin.execution import Executor
@@ -92,13 +95,16 @@ class Worker:
         while (order := self._link.receive()) is not None:
             if "run" in order:
                 name = order["run"]
-                verdict = skipped.get(name) or self._executor.run(_item(items, name), order["seed"], order["died_at"])
-                self._link.send(vars(verdict))
+                self._link.send(vars(skipped.get(name) or self._run(_item(items, name), order)))
             elif "read_opinfo" in order:
                 self._link.send(_read_opinfo())
             else:
                 self._link.send({"sound": self._executor.is_sound()})
         return True
+
+    def _run(self, item: pytest.Item, order: Message) -> Verdict:
+        with trials.announced_to(lambda trial: self._link.send({"trying": trial})):
+            return self._executor.run(item, order["seed"], order["died_at"])
 
 
 def _item(items: Mapping[str, pytest.Item], check_id: str) -> pytest.Item:
@@ -112,7 +118,8 @@ def _item(items: Mapping[str, pytest.Item], check_id: str) -> pytest.Item:
 
 def _read_opinfo() -> Message:
     try:
-        entries = opinfo.entries()
+        with collector_paused(), without_backend_modes():
+            entries = opinfo.entries()
     except TorchvetError as error:
         return {"error": str(error)}
     gc.freeze()

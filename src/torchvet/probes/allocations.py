@@ -23,7 +23,7 @@ class Memory:
 
     def block(self, nbytes: int, value: float = 1.0) -> torch.Tensor:
         """Written and complete, since some devices take memory only then."""
-        block = torch.full((nbytes // 4,), value, device=self.device)
+        block = torch.full((nbytes // 4,), value, dtype=torch.float32, device=self.device)
         self._backend.synchronize(block)
         tick()
         return block

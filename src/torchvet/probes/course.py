@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
+from torchvet.probes.cpu_reference import on_cpu
 from torchvet.probes.models import MODELS
 from torchvet.probes.oracle import Oracle
 
@@ -20,6 +21,17 @@ _MLP = MODELS["mlp"]
 def sgd(parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
     """With so much momentum, a step that has lost the optimizer's state is plainly wrong."""
     return torch.optim.SGD(parameters, lr=0.1, momentum=0.9)
+
+
+def _trained(start: nn.Module, batches: list[tuple[Tensor, Tensor]], accumulation: int) -> Mapping[str, Tensor]:
+    model = copy.deepcopy(start).double()
+    optimizer = sgd(model.parameters())
+    for number, (inputs, labels) in enumerate(batches, start=1):
+        (functional.cross_entropy(model(inputs.double()), labels) / accumulation).backward()
+        if number % accumulation == 0:
+            optimizer.step()
+            optimizer.zero_grad()
+    return model.state_dict()
 
 
 class Course:
@@ -51,17 +63,10 @@ class Course:
         rounded_to: torch.dtype | None = None,
     ) -> None:
         """The changes are judged: beside the weights they are so small that no training at all might pass."""
-        reference = self.model().double()
-        optimizer, batches = sgd(reference.parameters()), self.batches * epochs
-        for number, (inputs, labels) in enumerate(batches, start=1):
-            (functional.cross_entropy(reference(inputs.double()), labels) / accumulation).backward()
-            if number % accumulation == 0:
-                optimizer.step()
-                optimizer.zero_grad()
-        start = self._start.state_dict()
+        batches, start = self.batches * epochs, self._start.state_dict()
         learned, expected = (
             {name: weight.detach().cpu().double() - start[name] for name, weight in one.items()}
-            for one in (weights, reference.state_dict())
+            for one in (weights, on_cpu(_trained, self._start, batches, accumulation))
         )
         steps = len(batches) // accumulation
         rounding = rounded_to or torch.float32

@@ -11,8 +11,10 @@ from typing import Any
 
 import torch
 
+from torchvet.checks import unsupported
 from torchvet.contract.backend import Backend
-from torchvet.errors import one_line
+from torchvet.errors import is_refusal, one_line
+from torchvet.probes.blockers import obstacle
 from torchvet.probes.chores import CHORES
 from torchvet.probes.fresh_process import FreshProcess
 from torchvet.supervisor.child import Died
@@ -40,6 +42,8 @@ class Survey:
         if chore not in self._findings:
             self._findings |= fresh_process(_watch_while_trustworthy, [chore])
         finding = self._findings[chore]
+        if finding.get("refusal"):
+            unsupported(finding["refusal"])
         if "error" in finding:
             raise AssertionError(f"{chore} does not run: {finding['error']}")
         return list(finding["operators"])
@@ -55,7 +59,7 @@ def _watch(backend: Backend, name: str) -> dict[str, Any]:
         with watch() as operators:
             backend.synchronize(*CHORES[name](backend))
     except Exception as error:
-        return {"error": one_line(error)}
+        return {"error": one_line(error), "refusal": is_refusal(error) and obstacle(error)}
     return {"operators": sorted(operators)}
 
 

@@ -12,8 +12,9 @@ import pytest
 from torchvet.checks import Unsupported
 from torchvet.contract.backend import Backend
 from torchvet.contract.registry import Spec
-from torchvet.errors import one_line
+from torchvet.errors import is_refusal, one_line
 from torchvet.hosting.host import Host
+from torchvet.probes.blockers import obstacle
 from torchvet.supervisor.limits import Limits
 from torchvet.supervisor.link import Link, Message
 
@@ -32,7 +33,7 @@ class FreshProcess:
         If it crashes or hangs, so does the check.
         """
         host = Host(Spec("cpu") if on_cpu else self._spec, self._limits)
-        with host.start(f"{__name__}:call", **place_of(function), arguments=arguments) as child:
+        with host.start(f"{__name__}:call", **place_of(function), arguments=arguments, brief=True) as child:
             child.receive()
             child.send({})  # start-up is over, and the ordinary allowance begins
             answer = child.receive()
@@ -64,4 +65,6 @@ def call(link: Link, backend: Backend, request: Message) -> None:
     except pytest.skip.Exception as reason:
         link.send({"unsupported" if isinstance(reason, Unsupported) else "skip": str(reason)})
     except (Exception, pytest.fail.Exception) as error:
-        link.send({"error": f"{one_line(error)}\n{traceback.format_exc()}"})
+        # Whether a broken prerequisite is to blame is decided in the worker, which knows the check.
+        reason = is_refusal(error) and obstacle(error)
+        link.send({"unsupported": reason} if reason else {"error": f"{one_line(error)}\n{traceback.format_exc()}"})

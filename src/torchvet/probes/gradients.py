@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchvet.probes.blockers import obstacle
 from torchvet.probes.oracle import Oracle
+from torchvet.probes.subcases import check_each
 
 # A module or function, and then its arguments.
 Call = tuple[Any, ...]
@@ -54,7 +56,15 @@ def compare_passes(oracle: Oracle, variants: Mapping[str, Call], upstream: Upstr
     def passes(calls: Mapping[str, Call]) -> dict[str, Any]:
         return {name: forward_and_backward(*call, upstream=upstream) for name, call in calls.items()}
 
-    return oracle.compare(passes, dict(variants), synchronize=True, **options)
+    def compare(calls: Mapping[str, Call]) -> Any:
+        return oracle.compare(passes, dict(calls), synchronize=True, **options)
+
+    try:
+        return compare(variants)  # together, so that a device that builds graphs compiles one
+    except Exception as error:
+        if obstacle(error):  # one variant that is refused must not hide another that is wrong
+            check_each({name: {name: call} for name, call in variants.items()}, compare)
+        raise
 
 
 def randomized(module: nn.Module) -> nn.Module:

@@ -38,18 +38,25 @@ def assert_no_leak(
     window: int = 100,
     limit: int = 900,
     batches: int = 1,
+    torch_handles: int = 0,
 ) -> None:
     """Run `step(n)` until all gauges have been level for `window` steps, and fail if one still rises at `limit`.
 
     The backend is synchronized after each step, while what the step returns is alive. A step that is a whole
-    epoch says how many `batches` it has, since the thresholds for memory are for one.
+    epoch says how many `batches` it has, since the thresholds for memory are for one. `torch_handles` is the
+    number of handles that torch itself loses at each step, whatever the backend.
     """
-    gauges = _host_gauges(batches, window) if side == "host" else device_gauges(backend, batches)
+    done = 0
+    if side == "host":
+        gauges = _host_gauges(batches, window, lambda: done * torch_handles)
+    else:
+        gauges = device_gauges(backend, batches)
     if not gauges:
         unsupported("the backend has neither a memory counter nor a reading from its driver")
 
     def completed_step(number: int) -> None:
-        result = step(number)
+        nonlocal done
+        result, done = step(number), number + 1
         backend.synchronize(*(result if isinstance(result, list) else ()))
 
     def settle() -> None:
@@ -89,8 +96,9 @@ def release_freed_heap() -> None:
 
 
 def memory_of(process: psutil.Process) -> int:
-    # Windows trims what is resident as it pleases, but not what is committed.
-    return int(getattr(process.memory_info(), "private" if sys.platform == "win32" else "rss"))
+    # Windows trims what is resident as it pleases, but not what is committed. psutil calls that `vms` there.
+    # Its `private` is the same figure on Windows, but Wine leaves it uninitialised.
+    return int(process.memory_info().vms if sys.platform == "win32" else process.memory_info().rss)
 
 
 def _account(gauge: Gauge) -> str:
@@ -113,13 +121,14 @@ def _total(count: Callable[[psutil.Process], int]) -> int:
     return total
 
 
-def _host_gauges(batches: int, window: int) -> Sequence[Gauge]:
+def _host_gauges(batches: int, window: int, excused_handles: Callable[[], int]) -> Sequence[Gauge]:
     handles = getattr(psutil.Process, "num_handles" if sys.platform == "win32" else "num_fds")
     drift = 2.5 / window  # the system's own pools come and go by one or two
+    # macOS allows a process 256 open files.
+    open_handles = Gauge("open handles", "handles", lambda: _total(handles) - excused_handles(), drift, budget=150)
     return [
         Gauge("host memory", "bytes", host_memory, threshold=16 * KB * batches, budget=BUDGET),
-        # macOS allows a process 256 open files.
-        Gauge("open handles", "handles", lambda: _total(handles), threshold=drift, budget=150),
+        *([open_handles] if _total(handles) else []),  # Wine counts none, and that must not look like a level gauge
         Gauge("threads", "threads", lambda: _total(psutil.Process.num_threads), threshold=drift, budget=300),
     ]
 
@@ -138,7 +147,7 @@ def device_gauges(backend: Backend, batches: int = 1) -> Sequence[Gauge]:
     if stats and (reserved := stats.reserved):
         watch("reserved device memory", lambda: reserved(device), KB)
     if driver:
-        watch("device memory by the driver", lambda: driver(device), KB)
+        watch(f"device memory by {getattr(driver, 'source', 'the driver')}", lambda: driver(device), KB)
     elif stats and (free_and_total := stats.free_and_total):
 
         def used() -> int:

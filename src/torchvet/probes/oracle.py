@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
 import numpy
 import torch
+from torch.utils._pytree import tree_leaves
 
 from torchvet.contract.backend import Backend
 from torchvet.contract.parts import Float32Precision
 from torchvet.errors import one_line
+from torchvet.probes.cpu_reference import on_cpu
+from torchvet.probes.fused_encoder import TanhGelu
 from torchvet.probes.precision import Arithmetic, measure_precision, spread, tolerance
 from torchvet.supervisor.link import tick
 
@@ -74,28 +77,40 @@ class Oracle:
         if synchronize:
             self._backend.synchronize()
         seen = _fetch(actual)
+
+        def judge(tanh_gelu: bool) -> None:
+            try:
+                native = on_cpu(_reference_results, reference, inputs, False, tanh_gelu)
+                wide = native if exact else on_cpu(_reference_results, reference, inputs, True, tanh_gelu)
+            except Exception as error:
+                raise OwnFault(f"the CPU reference failed: {one_line(error)}") from error
+            with _same_form(seen, native, dtypes=autocast is None):
+                for name, values in seen.items():
+                    if exact or not _is_inexact(values):
+                        _require_equal(name, values, native[name])
+                    else:
+                        allowed = self._tolerance(rounded_to or autocast or values.dtype, uses, depth)
+                        cpu_error = _largest(_widen(native[name]) - _widen(wide[name]))
+                        scale = _scale(name, wide, cpu_error) * spread(uses, depth)
+                        _require_close(name, values, wide[name], allowed, scale, _CPU_ERROR_FACTOR * cpu_error)
+
         try:
-            native = _fetch(reference(*_copies(inputs, CPU)))
-            wide = native if exact else _fetch(reference(*_copies(inputs, CPU, widen=True)))
-        except Exception as error:
-            raise OwnFault(f"the CPU reference failed: {one_line(error)}") from error
-        _require_same_form(seen, native, dtypes=autocast is None)
-        for name, values in seen.items():
-            if exact or not _is_inexact(values):
-                _require_equal(name, values, native[name])
-            else:
-                allowed = self._tolerance(rounded_to or autocast or values.dtype, uses, depth)
-                cpu_error = _largest(_widen(native[name]) - _widen(wide[name]))
-                scale = _scale(name, wide, cpu_error) * spread(uses, depth)
-                _require_close(name, values, wide[name], allowed, scale, _CPU_ERROR_FACTOR * cpu_error)
+            judge(tanh_gelu=False)
+        except Mismatch:
+            if not _may_fuse_an_encoder(inputs):
+                raise
+            with suppress(Mismatch):
+                judge(tanh_gelu=True)
+                return actual
+            raise
         return actual
 
     def assert_equal(self, actual: Any, expected: Any, what: str = "the result") -> None:
         """Same shape, dtype and values, on whichever devices. NaN equals NaN."""
         seen, wanted = _fetch(actual, what), _fetch(expected, what)
-        _require_same_form(seen, wanted, dtypes=True)
-        for name, values in seen.items():
-            _require_equal(name, values, wanted[name])
+        with _same_form(seen, wanted, dtypes=True):
+            for name, values in seen.items():
+                _require_equal(name, values, wanted[name])
 
     def assert_close(
         self,
@@ -109,16 +124,29 @@ class Oracle:
     ) -> None:
         """Same shape, and values within the error of `rounded_to`: by default, of the actual dtype."""
         seen, wanted = _fetch(actual, what), _fetch(expected, what)
-        _require_same_form(seen, wanted, dtypes=False)
-        for name, values in seen.items():
-            allowed = self._tolerance(rounded_to or values.dtype, uses, depth) if _is_inexact(values) else 0.0
-            _require_close(name, values, wanted[name], allowed, _typical(wanted[name]) * spread(uses, depth), 0.0)
+        with _same_form(seen, wanted, dtypes=False):
+            for name, values in seen.items():
+                allowed = self._tolerance(rounded_to or values.dtype, uses, depth) if _is_inexact(values) else 0.0
+                _require_close(name, values, wanted[name], allowed, _typical(wanted[name]) * spread(uses, depth), 0.0)
 
     def _tolerance(self, dtype: torch.dtype, uses: Arithmetic | None, depth: int) -> float:
         return tolerance(dtype, self.precision if uses else Float32Precision(), uses, depth)
 
     def _is_on_device(self, tensor: torch.Tensor) -> bool:
         return tensor.device.type == self._device.type and (tensor.device.index or 0) == (self._device.index or 0)
+
+
+def _reference_results(
+    reference: Callable[..., Any], inputs: Any, widen: bool, tanh_gelu: bool
+) -> dict[str, torch.Tensor]:
+    copies = _copies(inputs, CPU, widen=widen)
+    with TanhGelu() if tanh_gelu else nullcontext():  # type: ignore[no-untyped-call]
+        return _fetch(reference(*copies))
+
+
+def _may_fuse_an_encoder(inputs: Any) -> bool:
+    layers = (layer for one in tree_leaves(inputs) if isinstance(one, torch.nn.Module) for layer in one.modules())
+    return any(isinstance(layer, torch.nn.TransformerEncoderLayer) and not layer.training for layer in layers)
 
 
 def _copies(value: Any, device: torch.device, *, widen: bool = False) -> Any:
@@ -156,20 +184,29 @@ def _fetch(value: Any, name: str = "the result") -> dict[str, torch.Tensor]:
     return fetched
 
 
-def _require_same_form(seen: Mapping[str, torch.Tensor], wanted: Mapping[str, torch.Tensor], *, dtypes: bool) -> None:
+@contextmanager
+def _same_form(seen: Mapping[str, torch.Tensor], wanted: Mapping[str, torch.Tensor], *, dtypes: bool) -> Iterator[None]:
+    """Judge the values inside. A narrowed int64 is raised last: it may only block a check, and must hide nothing."""
+    narrowed = None
     if odd := sorted(seen.keys() ^ wanted.keys()):
         raise Mismatch(f"{odd[0]} is {'unexpected' if odd[0] in seen else 'missing'}")
     if not wanted:
         raise OwnFault("there is nothing to compare")
     for name, values in seen.items():
         if dtypes and values.dtype != wanted[name].dtype:
-            raise Mismatch(f"{name} has dtype {dtype_name(values.dtype)}, not {dtype_name(wanted[name].dtype)}")
+            wrong = Mismatch(f"{name} has dtype {dtype_name(values.dtype)}, not {dtype_name(wanted[name].dtype)}")
+            if (values.dtype, wanted[name].dtype) != (torch.int32, torch.int64):
+                raise wrong
+            narrowed = narrowed or wrong
         if values.shape != wanted[name].shape:
             raise Mismatch(f"{name} has shape {tuple(values.shape)}, not {tuple(wanted[name].shape)}")
+    yield
+    if narrowed:
+        raise narrowed
 
 
 def _require_equal(name: str, values: torch.Tensor, wanted: torch.Tensor) -> None:
-    if not torch.equal(values, wanted):
+    if values.dtype != wanted.dtype or not torch.equal(values, wanted):
         _report(name, values, wanted, ~_same(values, wanted), "")
 
 

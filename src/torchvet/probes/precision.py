@@ -50,6 +50,6 @@ def _rounding(
 ) -> Rounding:
     try:
         result = pass_through(torch.full(shape, 1 + 2**-12).to(device)).cpu()
-    except RuntimeError:
+    except Exception:
         return "full"  # the checks of that operator will report the error
     return "tf32" if bool(((result - 1).abs() < 2**-14).all()) else "full"

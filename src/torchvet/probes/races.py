@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import pytest
 import torch
 
+from torchvet.contract import trials
 from torchvet.contract.backend import Backend
 from torchvet.probes.timing import seconds, undisturbed
 from torchvet.supervisor.link import tick
@@ -24,6 +26,11 @@ _ROUNDS = 8
 _POLLING_SECONDS = 60
 
 
+def _multiply(device: torch.device) -> None:
+    square = torch.ones(64, 64).to(device)
+    (square @ square)[0].sum().cpu()
+
+
 class Delay:
     """Calling it queues short kernels on the current stream, and returns a number that depends on them all."""
 
@@ -31,14 +38,16 @@ class Delay:
         self._backend = backend
         self._products = products
         self._matrix = torch.full((side, side), 1 / side).to(backend.device(backend.index))
+        self._has_products = trials.result("products", partial(_multiply, self._matrix.device)) == "works"
         backend.synchronize(self._matrix)
 
     def __call__(self) -> torch.Tensor:
         """The result is exactly 1, even from inputs that are rounded to bfloat16."""
         product = self._matrix
         for _ in range(self._products):
-            product = product @ self._matrix
-        return product[0].sum()
+            product = product @ self._matrix if self._has_products else product * 1.0
+        # An early backend has only elementwise operators, and its streams can still be checked.
+        return product[0].sum() if self._has_products else product[0, 0] * len(product)
 
     def duration(self) -> float:
         """Timed by reading back, which does not rely on synchronize. The first run may compile."""

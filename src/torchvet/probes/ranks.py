@@ -76,7 +76,7 @@ class Ranks:
     def _start(self, request: Message, stack: ExitStack) -> list[Child]:
         def start(rank: int) -> Child:
             host = Host(self._spec.at((self._backend.index + rank) % self._backend.device_count()), self._limits)
-            child = stack.enter_context(host.start(f"{__name__}:serve", **request, rank=rank))
+            child = stack.enter_context(host.start(f"{__name__}:serve", **request, rank=rank, brief=True))
             child.receive()
             return child
 
@@ -109,6 +109,8 @@ def serve(link: Link, backend: Backend, request: Message) -> None:
     os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True", TORCHELASTIC_RESTART_COUNT="0")
     if _INTERFACE:
         os.environ.update(GLOO_SOCKET_IFNAME=_INTERFACE, NCCL_SOCKET_IFNAME=_INTERFACE)
+    # After a timeout, NCCL's watchdog would sleep for a minute before it raises. Ascend's copy has its own name.
+    os.environ.update(TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC="250", TORCH_HCCL_WAIT_TIMEOUT_DUMP_MILSEC="250")
     torch.set_num_threads(1)
     backend.manual_seed(request["seed"])
     call(link, backend, request)

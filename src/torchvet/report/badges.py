@@ -23,8 +23,8 @@ def badges(matrix: Matrix) -> dict[str, str]:
     for name, columns in by_backend.items():
         ran = [column for column in columns if column.backend.available] or columns
         _, message, colour = min(_verdict(matrix, column) for column in ran)
-        simulated = " (simulated)" * any(column.backend.simulated for column in ran)
-        files[f"{name}.svg"] = _badge(columns[0].backend.adapter + simulated, message, colour)
+        caveat = next((f" ({column.backend.caveat})" for column in ran if column.backend.caveat), "")
+        files[f"{name}.svg"] = _badge(columns[0].backend.adapter + caveat, message, colour)
     for column in matrix.columns:
         files.setdefault(f"{column.name}.svg", _badge(column.title, *_verdict(matrix, column)[1:]))
     return files

@@ -27,7 +27,7 @@ def versions(backend: BackendRecord) -> str:
 
 
 def title(backend: BackendRecord) -> str:
-    return f"{backend.backend} (simulated)" if backend.simulated else backend.backend
+    return f"{backend.backend} ({backend.caveat})" if backend.caveat else backend.backend
 
 
 def introduce(backend: BackendRecord) -> str:

@@ -45,7 +45,7 @@ class Column:
 
     @property
     def notes(self) -> str:
-        return ", ".join(filter(None, ["simulated" * self.backend.simulated, self.qualifier]))
+        return ", ".join(filter(None, [self.backend.caveat, self.qualifier]))
 
     @property
     def title(self) -> str:
@@ -106,7 +106,7 @@ def columns_of(devices: Iterable[DeviceResults]) -> list[Column]:
     taken: set[str] = set()
     for column in columns:
         column.qualifier = _qualifier(column, [one for one in columns if one.backend.adapter == column.backend.adapter])
-        wanted = slug(f"{column.backend.adapter} {column.qualifier}")
+        wanted = slug(f"{column.backend.adapter} {column.backend.emulation} {column.qualifier}")
         names = (wanted if number == 1 else f"{wanted}-{number}" for number in range(1, len(columns) + 1))
         column.name = next(name for name in names if name not in taken)
         taken.add(column.name)
@@ -117,13 +117,13 @@ def slug(text: str) -> str:
     return re.sub(r"[^a-z0-9._]+", "-", text.lower())[:100].strip("-.") or "backend"
 
 
-def _likeness(device: DeviceResults) -> tuple[str, bool, bool, str, str, str]:
+def _likeness(device: DeviceResults) -> tuple[str, bool, str, str, str, str]:
     backend = device.backend
     versions = str(sorted(backend.versions.items()))
     return (
         backend.adapter,
         not backend.available,
-        backend.simulated,
+        backend.caveat,
         backend.device_name or "",
         versions,
         _system(device),

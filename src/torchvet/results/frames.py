@@ -18,7 +18,8 @@ from torchvet.results.vocabulary import OUTCOMES
 
 StrPath = str | os.PathLike[str]
 
-_BACKEND_FIELDS = {"available", "reason", "simulated", "device_kind", "total_memory", "versions", "capabilities"}
+_BACKEND_FIELDS = {"available", "reason", "device_kind", "total_memory", "versions", "capabilities"}
+_BACKEND_FIELDS |= {"simulated", "emulation"}
 _BENCH_FIELDS = [name for name in BenchRecord.model_fields if name not in ("type", "run", "machine", "device")]
 _CHECK_FIELDS = ["column", "backend", "id", "area", "outcome", "baseline", "message", "promise", "duration", "seed"]
 _CHECK_FIELDS += [

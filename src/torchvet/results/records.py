@@ -48,6 +48,8 @@ class BackendRecord(_Record):
     # The adapter's file, if it was named by one.
     adapter_file: str | None = None
     simulated: bool = False
+    # What stood in for the real system, such as "under Wine, in software". Such timings make no rules.
+    emulation: str = ""
     # Of a fleet's node. Otherwise it is the run's.
     os: str | None = None
     device_index: int | None = None
@@ -65,6 +67,11 @@ class BackendRecord(_Record):
     @property
     def adapter(self) -> str:
         return self.backend.partition(":")[0]
+
+    @property
+    def caveat(self) -> str:
+        """What must stand beside the backend's name wherever its results are shown."""
+        return ", ".join(filter(None, ["simulated" * self.simulated, self.emulation]))
 
 
 class CheckRecord(_Record):

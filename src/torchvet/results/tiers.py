@@ -53,6 +53,11 @@ def assess(checks: Mapping[str, CheckRecord]) -> dict[str, TierResult]:
     return assess_outcomes({name: checks[name].outcome for name in all_members() if name in checks})
 
 
+def is_refused_essential(check: CheckRecord) -> bool:
+    """Whether the backend lacks something that ordinary training needs. No check of that tier is optional."""
+    return check.outcome == "unsupported" and check.id in members("training")
+
+
 def all_members() -> set[str]:
     return {name for tier in TIERS for name in members(tier)}
 

@@ -48,10 +48,11 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
         name=backend.device_name or backend.adapter,
         versions=backend.versions,
         tiers=[name for name, tier in tiers.assess(results.checks).items() if tier.earned],
-        rules=[rule_of(records) for records in ladders.values()],
+        rules=[] if backend.emulation else [rule_of(records) for records in ladders.values()],
         defects=_defects(results),
         adapter_file=backend.adapter_file and with_names(backend.adapter_file),
         simulated=backend.simulated,
+        emulation=backend.emulation,
     )
 
 
@@ -63,8 +64,9 @@ def _defects(results: DeviceResults) -> dict[str, str]:
             lowest = 2 if record.precision == "autocast" else 1 if record.mode == "training" else 0
             found |= dict.fromkeys(TIERS[lowest:3], defect_of(record))
     for name, tier in tiers.assess(results.checks).items():
+        is_claimed = name == "mixed-precision" and "autocast" in results.backend.capabilities
         for check in (results.checks[one] for one in tier.blockers if one in results.checks):
-            if check.reproduced:
+            if check.reproduced or tiers.is_refused_essential(check) or (is_claimed and check.outcome == "unsupported"):
                 found[name] = f"{check.outcome} in {check.id}"
                 break
     return found

@@ -57,6 +57,8 @@ class DeviceRules(NamedTuple):
     defects: dict[str, str] = {}  # noqa: RUF012
     adapter_file: str | None = None
     simulated: bool = False
+    # Such as "under Wine, in software". Timings from there say nothing about hardware, so `rules` is empty.
+    emulation: str = ""
 
 
 class Rules(NamedTuple):

@@ -12,7 +12,8 @@ def work_in_words(work: float) -> str:
 
 
 def describe(device: DeviceRules) -> str:
-    label = " (simulated)" if device.simulated else ""
+    caveat = "simulated" if device.simulated else device.emulation
+    label = f" ({caveat})" if caveat else ""
     earned = f"earned the tiers {', '.join(device.tiers)}" if device.tiers else "earned no tier in these results"
     lines = [f"{device.backend}:{device.device_index}{label}, {device.name}, {earned}."]
     lines += [f"  {sentence}" for sentence in _details(device)]
@@ -25,7 +26,9 @@ def _details(device: DeviceRules) -> Iterator[str]:
         yield f'A reproduced defect keeps "auto" from it for {blocked}: {defect}.'
     for rule in device.rules:
         yield f"{rule.workload} {rule.mode}, {rule.precision}: {_speed(rule)}."
-    if not device.rules:
+    if device.emulation:
+        yield f"It ran {device.emulation}, so its timings make no rules."
+    elif not device.rules:
         yield "Its speed was not measured."
     needed = {tier_for(rule.mode, rule.precision) for rule in device.rules if rule.wins_from}
     lacking = sorted(needed - set(device.tiers) - set(device.defects))

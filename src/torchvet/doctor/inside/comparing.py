@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy
@@ -17,14 +18,15 @@ from torchvet.contract.parts import Float32Precision
 from torchvet.operators import invariants
 from torchvet.operators.allowance import identical
 from torchvet.operators.judging import Wrong, wrong_value_message
-from torchvet.operators.observing import Observation, observe_precisely, widened, widest
+from torchvet.operators.observing import CPU, Observation, observe, observe_precisely, widened, widest
 from torchvet.operators.trials import Trial, is_inexact
+from torchvet.probes import fused_encoder
 from torchvet.probes.oracle import dtype_name
 from torchvet.probes.precision import Arithmetic, tolerance
 
 # Their other outputs are notes to the backend's own backward pass.
 WITH_NOTES = re.compile(r"(batch|layer|group|rms)_norm(?!_backward)|_forward\b|embedding_bag\b|ctc_loss\b|rnn_layer\b")
-_PRODUCTS = re.compile(r"mm\b|mm_|mv\b|matmul|dot\b|linear(_backward)?\b|attention|cdist|lstm|gru|rnn")
+_PRODUCTS = re.compile(r"mm\b|mm_|mv\b|matmul|dot\b|linear(_backward)?\b|attention|encoder_layer|cdist|lstm|gru|rnn")
 _SUMS_OF_PRODUCTS = re.compile(r"\.((add|b|badd)?b?mm|(add)?mv|dot|_?convolution(_backward)?)\.")
 # The second output is the place of an element, and of equal elements any will do.
 _CHOOSERS = re.compile(r"\.(max|min|topk|sort|(nan)?median|kthvalue|cummax|cummin)\.|max_pool(\d)d")
@@ -39,6 +41,16 @@ def disagreement(
     trial: Trial, seen: Mapping[str, Tensor], native: Observation, precision: Callable[[], Float32Precision]
 ) -> Wrong | None:
     """`seen` has the device's outputs, and some of its inputs afterwards."""
+    wrong = _disagreement(trial, seen, native, precision)
+    if wrong and trial.function is fused_encoder.OPERATOR:
+        other = replace(trial, function=fused_encoder.with_tanh_gelu)
+        return _disagreement(other, seen, observe(other, CPU), precision) and wrong
+    return wrong
+
+
+def _disagreement(
+    trial: Trial, seen: Mapping[str, Tensor], native: Observation, precision: Callable[[], Float32Precision]
+) -> Wrong | None:
     expected = answers(native)
     for name, got in seen.items():
         if name not in expected:
