@@ -1,6 +1,6 @@
 """NVIDIA's CUDA, and AMD's ROCm, which answers to the same name."""
 
-import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +10,7 @@ import torch
 
 import torchvet
 from torchvet.capabilities import Float32Precision, Pinning
+from torchvet.contract.toolchain import triton_can_build
 
 
 class Cuda(torchvet.Backend):
@@ -25,10 +26,14 @@ class Cuda(torchvet.Backend):
     def float32_precision(self) -> Float32Precision:
         if not torch.version.hip and torch.cuda.get_device_capability(self.index) < (8, 0):
             return Float32Precision()  # TF32 came with Ampere
-        return Float32Precision(
-            matmul="tf32" if torch.backends.cuda.matmul.allow_tf32 else "full",
-            convolution="tf32" if torch.backends.cudnn.allow_tf32 else "full",
-        )
+        cudnn: Any = torch.backends.cudnn
+        if hasattr(cudnn, "conv"):  # once a program has set these newer switches, reading the older ones raises
+            matmul = torch.backends.cuda.matmul.fp32_precision == "tf32"
+            convolution = "tf32" in (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision)
+        else:
+            matmul, convolution = torch.backends.cuda.matmul.allow_tf32, cudnn.allow_tf32
+        matmul |= os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1"
+        return Float32Precision(matmul="tf32" if matmul else "full", convolution="tf32" if convolution else "full")
 
     def autocast_dtypes(self) -> tuple[torch.dtype, ...]:
         return (torch.float16, torch.bfloat16) if torch.cuda.is_bf16_supported() else (torch.float16,)
@@ -43,5 +48,5 @@ class Cuda(torchvet.Backend):
         return "gloo" if sys.platform == "win32" else "nccl"
 
     def compile_backend(self) -> str | None:
-        usable = importlib.util.find_spec("triton") and torch.cuda.get_device_capability(self.index) >= (7, 0)
+        usable = triton_can_build("CC", "gcc", "clang", "cl") and torch.cuda.get_device_capability(self.index) >= (7, 0)
         return "inductor" if usable else None

@@ -29,7 +29,7 @@ class Sim(torchvet.Backend):
 
     def float32_precision(self) -> Float32Precision:
         if profiles.active().gpu_arithmetic:
-            return Float32Precision(matmul="tf32", convolution="tf32")
+            return Float32Precision(matmul="tf32" if profiles.active().tf32_matmul else "full", convolution="tf32")
         return Float32Precision()
 
     def absent_dtypes(self) -> set[str]:
@@ -37,6 +37,10 @@ class Sim(torchvet.Backend):
 
     def driver_memory(self) -> Callable[[torch.device], int] | None:
         return getattr(self.module, "driver_allocated_memory", None)
+
+    def autocast_dtypes(self) -> tuple[torch.dtype, ...]:
+        """Declared and not tried, so that a planted fault which switches autocast off fails its checks."""
+        return tuple(self.module.get_amp_supported_dtype()) if profiles.active().full_runtime else ()
 
     def fallback_watch(self) -> FallbackWatch:
         return watch_warnings("on the sim backend and will fall back")

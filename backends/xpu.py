@@ -1,11 +1,10 @@
 """Intel GPUs."""
 
-import importlib.util
-
 import torch
 
 import torchvet
 from torchvet.capabilities import FallbackWatch, Pinning, watch_warnings
+from torchvet.contract.toolchain import triton_can_build
 
 
 class Xpu(torchvet.Backend):
@@ -32,4 +31,4 @@ class Xpu(torchvet.Backend):
         return "xccl" if getattr(torch.distributed, "is_xccl_available", bool)() else None
 
     def compile_backend(self) -> str | None:
-        return "inductor" if importlib.util.find_spec("triton") else None
+        return "inductor" if triton_can_build("CXX", "icpx", "g++", "clang++", "cl") else None

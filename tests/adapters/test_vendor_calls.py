@@ -8,7 +8,9 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+from support import needs_sim
 
+from torchvet.contract import toolchain
 from torchvet.contract.backend import CAPABILITIES
 from torchvet.contract.loading import find_adapter
 from torchvet.contract.registry import parse_spec
@@ -60,7 +62,7 @@ def test_cuda(torch, fake, monkeypatch, capability, convolution):
 @pytest.mark.parametrize("has_fp64", [True, False])
 def test_xpu_has_a_scaler_only_with_float64(torch, fake, has_fp64):
     properties = SimpleNamespace(total_memory=8 * GB, has_fp64=has_fp64, driver_version="1.6")
-    fake(torch.xpu, get_device_properties=properties, is_bf16_supported=True)
+    fake(torch.xpu, get_device_properties=properties, is_bf16_supported=True, Stream=object())
     claimed = claims(adapter("xpu"))
     assert {"streams", "events", "autocast", "pinning"} <= claimed
     assert claimed & {"float64", "grad_scaler"} == ({"float64", "grad_scaler"} if has_fp64 else set())
@@ -127,3 +129,41 @@ def test_npu_fallbacks_are_read_from_native_stderr(torch):
     with adapter("npu").fallback_watch()() as operators:
         os.write(2, b"[W] unrelated aten::add\n[W] 'aten::eig' is missing on the NPU backend and will fall back\n")
     assert operators == ["aten::eig"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("cuda.matmul.fp32_precision = 'tf32'", "tf32 tf32"),
+        ("cuda.matmul.allow_tf32 = True; cudnn.allow_tf32 = False", "tf32 full"),
+        ("cudnn.conv.fp32_precision = 'ieee'", "full tf32"),  # recurrent layers count as convolutions
+        ("cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = 'ieee'", "full full"),
+    ],
+)
+@needs_sim
+def test_cuda_reads_the_older_and_the_newer_tf32_switches(project, setting, expected):
+    script = f"""
+        import torch
+        from torch.backends import cuda, cudnn
+        from torchvet.contract.loading import find_adapter
+        from torchvet.contract.registry import Spec
+
+        torch.cuda.get_device_capability = lambda index: (9, 0)
+        {setting}
+        print(*vars(find_adapter(Spec("cuda"))().float32_precision()).values())
+        """
+    assert project.python(project.write("job.py", script)).output.splitlines()[-1] == expected
+
+
+@pytest.mark.parametrize(("name", "variable"), [("cuda", "CC"), ("xpu", "CXX")])
+def test_inductor_is_claimed_only_with_a_compiler(torch, fake, monkeypatch, tmp_path, name, variable):
+    (tmp_path / "triton.py").touch()
+    (tmp_path / "Python.h").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(toolchain, "sysconfig", SimpleNamespace(get_path=lambda name: tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv(variable, raising=False)
+    fake(torch.cuda, get_device_capability=(9, 0))
+    assert adapter(name).compile_backend() is None
+    monkeypatch.setenv(variable, sys.executable)
+    assert adapter(name).compile_backend() == "inductor"

@@ -94,7 +94,7 @@ attempt()
 runpy.run_module("torchvet.sim.faults")
 """
     profile, fault, taken, old_torch, *listed = run_python("-c", script).stdout.splitlines()
-    assert "unknown profile 'tpu'. Give one of exact, large, gpu, dml" in profile
+    assert "unknown profile 'tpu'. Give one of exact, large, gpu, cuda, xpu, dml" in profile
     assert "Did you mean lost-wait-stream" in fault
     assert "'acme' has taken it" in taken
     assert "cannot host the simulated device" in old_torch

@@ -42,6 +42,9 @@ class Costs:
 
 
 class Clock(TorchDispatchMode):
+    # Other modes of a backend are switched off for the CPU's work. This one must charge for it.
+    watches_the_cpu = True
+
     def __init__(self, costs: Costs) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._costs = costs

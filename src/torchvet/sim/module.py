@@ -69,7 +69,8 @@ def is_bf16_supported() -> bool:
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
-    return [torch.float16, torch.bfloat16] if profiles.active().full_runtime else []
+    """DirectML lists float16, and casts nothing."""
+    return [torch.float16, torch.bfloat16] if profiles.active().full_runtime else [torch.float16]
 
 
 def memory_allocated(device: DeviceLike = None) -> int:
@@ -97,6 +98,8 @@ def driver_allocated_memory(device: DeviceLike = None) -> int:
 
 
 def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
+    if not profiles.active().knows_free_memory:
+        raise RuntimeError("The device doesn't support querying the available free memory.")
     allocator = _allocator(device)
     return max(0, allocator.capacity - allocator.held()), allocator.capacity
 

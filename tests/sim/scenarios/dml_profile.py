@@ -14,7 +14,7 @@ def check_it_lacks_what_directml_lacks() -> None:
     backend = torchvet.get_backend("sim")
     present = [name for name, part in CAPABILITIES.items() if part(backend)]
     assert present == ["compile", "current_device", "fallback_watch"]
-    assert backend.absent_dtypes() == {"float64", "complex128", "bfloat16"}
+    assert backend.absent_dtypes() == {"float64", "bfloat16", "complex32", "complex64", "complex128"}
     assert not hasattr(torch.sim, "synchronize")
     assert torch.ones(1, device="sim").to("cpu", non_blocking=True).item() == 1
 

@@ -10,6 +10,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from torchvet.sim import copies, devices, launch
 from torchvet.sim.faults import fault, kit
@@ -188,3 +190,34 @@ def backward_swallows_errors() -> None:
     def _(original: Kernel, *args: Any, **kwargs: Any) -> None:
         with suppress(Exception):
             original(*args, **kwargs)
+
+
+@fault("releasing-the-cache-aborts", area="device", aims=("test_features_are_safe_to_try",))
+def releasing_the_cache_aborts() -> None:
+    """`empty_cache` ends the process."""
+    kit.wrap(torch.sim, "empty_cache")(lambda *args: os.abort())  # type: ignore[attr-defined]
+
+
+@fault("cpu-backward-aborts", area="device", aims=("test_the_cpu_works_beside_the_backend",))
+def cpu_backward_aborts() -> None:
+    """Once the backend is loaded, a backward pass that starts on the CPU ends the process."""
+
+    @kit.wrap(torch.autograd, "backward", "grad")
+    def _(original: Kernel, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if all(output.is_cpu for output in tree_leaves(outputs)):
+            os.abort()
+        return original(outputs, *args, **kwargs)
+
+
+@fault("global-mode-takes-cpu-calls", area="device", aims=("test_the_cpu_works_beside_the_backend",))
+def global_mode_takes_cpu_calls() -> None:
+    """A function mode that is never left puts `randperm` on the device, and refuses `tanh` on the CPU."""
+
+    class Mode(TorchFunctionMode):
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if func is torch.tanh and args[0].is_cpu:
+                raise NotImplementedError("tanh has no lowering")
+            result = func(*args, **(kwargs or {}))
+            return result.to(devices.at(0)) if func is torch.randperm else result
+
+    Mode().__enter__()  # type: ignore[no-untyped-call]
