@@ -20,7 +20,7 @@ def test_directml_lists_each_gpu_and_survives_a_broken_one(project):
         "dml:2": ("NVIDIA GeForce GTX 1060", True),
     }
     assert "crash while loading" in devices["dml:0"]["reason"]
-    assert devices["dml:1"]["capabilities"] == ["autocast", "fallback_watch"]
+    assert devices["dml:1"]["capabilities"] == ["fallback_watch"]
     assert "float64" in devices["dml:2"]["capabilities"]
 
 

@@ -36,4 +36,10 @@ for _name in ("current_device", "set_device", "get_device_name", "get_device_pro
     delattr(_module, _name)
 for _function in (device_count, device_name, default_device, device, has_float64_support):
     setattr(_module, _function.__name__, _function)
-_module.get_amp_supported_dtype = lambda: [torch.float16]
+# The real package lists float16 for autocast, and its switches do nothing.
+_module.is_autocast_enabled = lambda: False
+_module.get_autocast_dtype = lambda: torch.float16
+_module.set_autocast_enabled = _module.set_autocast_dtype = lambda value: None
+_module.gpu_memory = gpu_memory = lambda device_id=1, mb_per_tile=1: []
+# It needs torch 2.4.1, which has no generic way to select a device.
+torch.accelerator.set_device_index = lambda index: None
