@@ -15,6 +15,8 @@ from torchvet.results.vocabulary import TIERS, WENT_WRONG
 from torchvet.supervisor.limits import Limits
 
 BASELINES = sorted(ROOT.glob("reports/baselines/*.json"))
+# Their baselines are of level quick.
+EARLY = ("opencl", "torchax")
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,11 @@ def test_a_baseline_covers_the_suite_and_confirms_each_defect(checks, path):
     [expectations] = Baseline.read(path).backends.values()
     # OpInfo's entries differ between releases of torch.
     covered = {case.template if (case := case_of(name)) else name for name in expectations}
-    assert covered == {name for name, check in checks.items() if check.level != "full"}
+    if path.stem in EARLY:
+        wanted = {name for name, check in checks.items() if check.level == "quick"}
+        assert covered == wanted | {"operators::test_forward", "operators::test_backward"}
+    else:
+        assert covered == {name for name, check in checks.items() if check.level != "full"}
     for name, expected in expectations.items():
         # An operator's failure brings its own script, which `nox -s reproducers` runs.
         if WENT_WRONG & set(expected.outcomes) and ("defects/" in expected.reason or not name.startswith(AREA)):

@@ -7,6 +7,7 @@ from support import ADAPTER, CORE_CHECK
 from torchvet.contract.registry import Spec, parse_spec
 
 BUILT_IN = {"cpu", "cuda", "xpu", "mps", "dml", "npu", "mlu", "musa", "hpu", "xla", "vulkan", "lazy", "sim"}
+BUILT_IN |= {"opencl", "torchax"}
 
 
 def install_plugin(project, **entry_points):

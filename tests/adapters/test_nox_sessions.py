@@ -16,7 +16,7 @@ def test_every_adapter_has_a_session(project):
     sessions = {
         entry["session"] for entry in json.loads(project.python(*NOX, "--list", "--json", "-k", "conformance").output)
     }
-    assert sessions == {f"conformance-{name}" for name in (*registered(), "rocm")}
+    assert sessions == {f"conformance-{name}" for name in (*registered(), "rocm", "dml-wine")}
 
 
 def test_a_session_without_its_backend_records_why_and_fails(project):

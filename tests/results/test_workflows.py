@@ -35,6 +35,12 @@ def test_every_backend_has_a_runner_and_its_results_reach_the_report():
     assert jobs_of(WORKFLOWS / "backend.yml")["vet"]["steps"][-1]["if"] == "always()"
 
 
+def test_no_job_asks_for_a_retired_runner():
+    assert not re.search(
+        r"macos-1[0-4]\b|windows-2019|ubuntu-20", (WORKFLOWS / "matrix.yml").read_text(encoding="utf-8")
+    )
+
+
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on the PATH")
 def test_actionlint_accepts_them(tmp_path):
     torchvet("init", "acme", "--out", tmp_path)
