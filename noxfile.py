@@ -23,13 +23,18 @@ nox.options.error_on_missing_interpreters = True
 ADAPTERS = sorted(path.stem for path in Path(__file__).with_name("backends").glob("*.py"))
 # These come with a torch of the vendor's own, which must never be replaced.
 VENDOR_STACKS = ("npu", "mlu", "musa", "hpu")
-EXTRAS = ("dml", "vulkan", "xla")
+EXTRAS = ("dml", "opencl", "torchax", "vulkan", "xla")
+# These extras fix the version of torch, and so need an environment of their own.
+OWN_TORCH = ("dml", "opencl", "torchax", "xla")
 INDEXES = {"xpu": "https://download.pytorch.org/whl/xpu", "rocm": "https://download.pytorch.org/whl/rocm7.1"}
 if sys.platform == "win32":  # there PyPI's torch has no CUDA
     INDEXES["cuda"] = "https://download.pytorch.org/whl/cu126"
 DIRECTML_PYTHONS = ("3.12", "3.11", "3.10")
 # The backends of the matrix in reports/.
-PUBLISHED = ("cpu", "lazy", "vulkan", "xla", "sim", "dml")
+PUBLISHED = ("cpu", "lazy", "vulkan", "xla", "torchax", "opencl", "sim", "dml")
+# Backends whose baseline is of level quick. Above it, torchax compiles for hours and opencl refuses nearly all.
+EARLY = ("opencl", "torchax")
+WINE = Path(__file__).with_name("scripts") / "wine"
 XLA_ON_THE_CPU = {"PJRT_DEVICE": "CPU", "CPU_NUM_DEVICES": "2"}
 # For checks only: xla compiles thousands of tiny graphs, and would spend most of its time optimising them.
 XLA_UNOPTIMISED = {"XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"}
@@ -38,7 +43,7 @@ XLA_UNOPTIMISED = {"XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_llvm_d
 def install(session: nox.Session, extra: str = "", index: str | None = None) -> None:
     index = os.environ.get("TORCHVET_TORCH_INDEX", index)
     torch = os.environ.get("TORCHVET_TORCH")
-    if (torch or index) and extra not in ("dml", "xla"):  # those two fix the version themselves
+    if (torch or index) and extra not in OWN_TORCH:
         session.install(torch or "torch", *(["--index-url", index] if index else []))
     session.install("-e", f".[{extra}]" if extra else ".")
 
@@ -105,6 +110,34 @@ for backend in (*ADAPTERS, "rocm"):
     add_conformance_session(backend)
 
 
+def wine_python(session: nox.Session) -> list[str]:
+    """Build the kit unless it is there, and return the command that runs its Windows Python."""
+    if sys.platform != "linux":
+        session.error("The Wine kit needs Linux. On Windows, run `nox -s conformance-dml`.")
+    kit = os.environ.get("TORCHVET_WINE_KIT", str(session.cache_dir / "wine"))
+    session.install("uv")
+    session.run(str(WINE / "build"), kit, external=True)
+    return [str(WINE / "enter"), kit, "python"]
+
+
+@nox.session(name="conformance-dml-wine")
+def conformance_dml_wine(session: nox.Session) -> None:
+    """Check the real DirectML under Wine, in software, against its baseline; and write the report."""
+    python, out = wine_python(session), "torchvet-results/dml-wine.jsonl"
+    defaults = ["--vet-backend=dml", f"--vet-out={out}", "--vet-baseline=reports/baselines/dml-wine.json"]
+    try:
+        session.run(*python, "-m", "pytest", *defaults, *session.posargs, external=True)
+    finally:
+        if Path(out).is_file():
+            session.run(*python, "-m", "torchvet", "report", "--out=torchvet-results/dml-wine", out, external=True)
+
+
+@nox.session
+def wine(session: nox.Session) -> None:
+    """Run Windows Python with DirectML under Wine, as in `-- -m torchvet devices`."""
+    session.run(*wine_python(session), *session.posargs, external=True)
+
+
 @nox.session
 def tests(session: nox.Session) -> None:
     """Test torchvet itself."""
@@ -117,6 +150,13 @@ def frameworks(session: nox.Session) -> None:
     """Test Lightning, Accelerate and the fleet. Ray is started only in a network namespace, so that needs Linux."""
     install(session, "test,accelerate,lightning,ray")
     session.run("python", "-m", "pytest", "tests/frameworks", *session.posargs)
+
+
+@nox.session
+def devices(session: nox.Session) -> None:
+    """Test that unusual backends, and the habits of real hardware, get a fair verdict."""
+    install(session, "test")
+    session.run("python", "-m", "pytest", "tests/devices", *session.posargs)
 
 
 @nox.session
@@ -147,6 +187,13 @@ def stability(session: nox.Session) -> None:
     """Look for false alarms: repeated runs on sound devices, half of them on a loaded machine."""
     install(session)
     session.run("python", "scripts/stability.py", *session.posargs)
+
+
+@nox.session
+def seeds(session: nox.Session) -> None:
+    """See that sim's GPU-like profiles earn every tier, on each of 100 seeds."""
+    install(session)
+    session.run("python", "scripts/tier_seeds.py", *session.posargs)
 
 
 @nox.session
@@ -198,10 +245,14 @@ def measure_published_backends(session: nox.Session) -> str:
         install(session)  # vulkan will be recorded as unavailable
     add_frameworks(session)
     for name in PUBLISHED:
-        # dml and xla need a torch of their own, and so the environment of their own session.
-        own_session = [sys.executable, "-m", "nox", "-r", "-s", f"conformance-{name}", "--"]
-        command = own_session if name in ("dml", "xla") else ["python", "-m", "pytest"]
-        runs = {"check": [], **({} if name == "cpu" else {"bench": ["--benchmark-only"]})}
+        command = ["python", "-m", "pytest"]
+        if name == "dml":
+            command = [*wine_python(session), "-m", "pytest"]
+        elif name in OWN_TORCH:
+            command = [sys.executable, "-m", "nox", "-r", "-s", f"conformance-{name}", "--"]
+        runs = {"check": ["--vet-level=quick"] * (name in EARLY)}
+        if name != "cpu" and name not in EARLY:
+            runs["bench"] = ["--benchmark-only"]
         for kind, options in runs.items():
             arguments = [f"--vet-backend={name}", f"--vet-out={folder}/{name}-{kind}.jsonl", "-q", "--tb=no", *options]
             environment = XLA_ON_THE_CPU | (XLA_UNOPTIMISED if kind == "check" else {})

@@ -9,6 +9,7 @@ on:
       artifact: {type: string, required: true, description: "A name for the results, unique in the run."}
       torch: {type: string, default: "", description: "A version. Without one, the session chooses."}
       baseline: {type: string, default: "", description: "The name of a file in reports/baselines."}
+      level: {type: string, default: "", description: "Without one: quick for a pull request, and otherwise standard."}
 
 permissions:
   contents: read
@@ -39,6 +40,9 @@ jobs:
       - name: Install a Vulkan driver
         if: inputs.backend == 'vulkan'
         run: sudo apt-get update && sudo apt-get install -y mesa-vulkan-drivers libvulkan1
+      - name: Install an OpenCL driver
+        if: inputs.backend == 'opencl'
+        run: sudo apt-get update && sudo apt-get install -y pocl-opencl-icd
       - run: python -m pip install nox
       - name: Check
         id: check
@@ -47,7 +51,7 @@ jobs:
           BASELINE: ${{ inputs.baseline }}
           # xla compiles thousands of tiny graphs, and would spend most of its time optimising them.
           XLA_FLAGS: --xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true
-          LEVEL: ${{ github.event_name == 'pull_request' && 'quick' || 'standard' }}
+          LEVEL: ${{ inputs.level || (github.event_name == 'pull_request' && 'quick' || 'standard') }}
         run: |
           set -- -q "--vet-level=$LEVEL" --vet-out=torchvet-results/check.jsonl
           if [ -n "$BASELINE" ]; then set -- "$@" "--vet-baseline=reports/baselines/$BASELINE.json" --vet-reruns=1; fi

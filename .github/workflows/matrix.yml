@@ -23,7 +23,7 @@ jobs:
       fail-fast: false
       matrix:
         backend: [cpu, lazy]
-        os: [ubuntu-24.04, windows-2022, macos-14]
+        os: [ubuntu-24.04, windows-2022, macos-15]
         torch: ["2.4.1", "2.13.0"]
         include:
           - {backend: cpu, os: ubuntu-24.04, torch: "2.4.1", baseline: cpu-torch2.4}
@@ -33,9 +33,11 @@ jobs:
           - {backend: lazy, torch: "2.13.0", baseline: lazy}
           - {backend: sim, os: ubuntu-24.04, torch: "2.13.0"}
           - {backend: vulkan, os: ubuntu-24.04, torch: "2.13.0", baseline: vulkan}
-          - {backend: mps, os: macos-14, torch: "2.4.1"}
-          - {backend: mps, os: macos-14, torch: "2.13.0"}
-          # The sessions of these two fix the version of torch themselves.
+          - {backend: mps, os: macos-15, torch: "2.4.1"}
+          - {backend: mps, os: macos-15, torch: "2.13.0"}
+          # The sessions of these fix the version of torch themselves.
+          - {backend: torchax, os: ubuntu-24.04, torch: "2.10", baseline: torchax, level: quick}
+          - {backend: opencl, os: ubuntu-24.04, torch: "2.10", baseline: opencl, level: quick}
           - {backend: xla, os: ubuntu-24.04, torch: "2.9", baseline: xla}
           - {backend: dml, os: windows-2022, torch: "2.4.1"}
     uses: ./.github/workflows/backend.yml
@@ -44,7 +46,31 @@ jobs:
       runner: '["${{ matrix.os }}"]'
       torch: ${{ matrix.torch }}
       baseline: ${{ matrix.baseline }}
+      level: ${{ matrix.level }}
       artifact: results-${{ matrix.backend }}-${{ matrix.os }}-${{ matrix.torch }}
+
+  wine:
+    name: dml under Wine, in software
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    # The kit is unpacked from Debian's packages, and needs chroot and unshare.
+    container: {image: "python:3.11-bookworm", options: --privileged}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+      - run: python -m pip install nox
+      - env:
+          LEVEL: ${{ github.event_name == 'pull_request' && 'quick' || 'standard' }}
+        run: python -m nox -s conformance-dml-wine -- -q "--vet-level=$LEVEL" --vet-reruns=1
+      - name: Keep the results
+        if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: results-dml-wine
+          path: torchvet-results/*.jsonl
+          overwrite: true
 
   self-hosted:
     name: ${{ matrix.backend }}, self-hosted
@@ -63,7 +89,7 @@ jobs:
       artifact: results-${{ matrix.backend }}-self-hosted
 
   report:
-    needs: [hosted, self-hosted]
+    needs: [hosted, wine, self-hosted]
     if: always()
     runs-on: ubuntu-24.04
     timeout-minutes: 20
@@ -85,7 +111,7 @@ jobs:
         run: |
           # A backend whose job died before it wrote anything must still get a column.
           expected=()
-          for backend in cpu lazy sim vulkan xla mps dml $SELF_HOSTED; do expected+=("--expect=$backend"); done
+          for backend in cpu lazy sim vulkan xla torchax opencl mps dml $SELF_HOSTED; do expected+=("--expect=$backend"); done
           python -m nox -s report -- results --out report "${expected[@]}"
           cat report/matrix.md >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
