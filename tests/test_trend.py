@@ -70,6 +70,11 @@ def test_one_release_does_not_hide_a_leak(moment: int, fall: int) -> None:
     assert leaks(lambda step: step * LEAK - fall * (step >= moment))
 
 
+@pytest.mark.parametrize("moment", [55, 450, 815, 850])
+def test_one_release_does_not_hide_a_leak_that_is_just_over_the_threshold(moment: int) -> None:
+    assert leaks(lambda step: step * 1.5 * THRESHOLD - 2 * MB * (step >= moment))
+
+
 @repeatable
 @given(full_at=strategies.integers(1, LIMIT - WINDOW), size=strategies.integers(KB, 500 * MB))
 def test_a_cache_that_fills_is_no_leak(full_at: int, size: int) -> None:

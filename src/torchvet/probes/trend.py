@@ -9,7 +9,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from torchvet.supervisor.link import tick
 
@@ -33,11 +33,15 @@ class Gauge:
     readings: list[tuple[int, int]] = field(default_factory=list)
 
     def is_level(self, window: int) -> bool:
-        """Judged by the largest climb within the last window, which a fall elsewhere in it cannot hide."""
+        """Judged within the last window, by the largest climb and by the usual rate. One fall can hide neither."""
         recent = self._last(window)
         values = [value for _, value in recent]
         climb = max(value - lowest for value, lowest in zip(values, accumulate(values, min), strict=True))
-        return recent[-1][0] - recent[0][0] >= window and climb <= self.threshold * window
+        if recent[-1][0] - recent[0][0] < window or climb > self.threshold * window:
+            return False
+        # A fall in the middle cuts a slow leak into two climbs, each of them small enough.
+        rates = [(later - earlier) / (end - start) for (start, earlier), (end, later) in pairwise(recent)]
+        return statistics.median(rates) <= self.threshold
 
     @property
     def lasting_rate(self) -> float:
