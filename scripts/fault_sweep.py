@@ -1,7 +1,8 @@
 """Plant each fault in the simulated device, and show that the suite catches it.
 
-A fault is caught if a check of its area goes wrong that passes without the fault. Only the checks that a fault
-aims at are run, and with them a few controls: a fault that breaks most of those proves nothing about any check.
+A fault is caught if a check of its area goes wrong that passes without the fault; for a clean refusal, the check
+must become `unsupported`. Only the checks that a fault aims at are run, and with them a few controls: a fault that
+breaks most of those proves nothing about any check.
 """
 
 from __future__ import annotations
@@ -41,7 +42,8 @@ class Trial:
 
     @property
     def catches(self) -> list[str]:
-        return [name for name in self.aimed_at if name in self.results and self.results[name].outcome in CAUGHT]
+        right = ("unsupported",) if self.fault.refusal else CAUGHT
+        return [name for name in self.aimed_at if name in self.results and self.results[name].outcome in right]
 
     @property
     def is_targeted(self) -> bool:
@@ -70,7 +72,8 @@ def run_on_sim(checks: Sequence[str], profile: str, fault: str = "") -> dict[str
 
 def attempt(fault: Fault, aims: list[str], verbose: bool) -> Trial:
     trial = Trial(fault, aims, run_on_sim([*CONTROLS, *aims], fault.profile, fault.name))
-    lines = [f"{fault.area:14} {fault.name}: {len(trial.catches)} of {len(aims)} checks went wrong"]
+    verb = "were refused" if fault.refusal else "went wrong"
+    lines = [f"{fault.area:14} {fault.name}: {len(trial.catches)} of {len(aims)} checks {verb}"]
     if not trial.is_targeted:
         lines[0] += ", but so did the controls"
     if verbose:
@@ -118,7 +121,7 @@ def main(areas: tuple[str, ...], names: tuple[str, ...], every: int, jobs: int, 
         catches = [case.template if (case := case_of(name)) else name for name in catches]
         if not any(checks[name] == trial.fault.area for name in catches):
             missed.append(trial.fault.name)
-        if trial.is_targeted:
+        if trial.is_targeted and not trial.fault.refusal:
             proven.update(catches)
     false_alarms = [
         f"{record.id} on {profile}: {record.message.partition(chr(10))[0]}"

@@ -28,6 +28,7 @@ def scaler_does_nothing() -> None:
     area="autocast",
     report="https://github.com/pytorch/pytorch/issues/142397",
     aims=("test_scaler_scales_*",),
+    refusal=True,
 )
 def scaler_needs_float64() -> None:
     """The scaler inverts its scale in float64, to which the device cannot convert."""
@@ -43,7 +44,8 @@ def scaler_needs_float64() -> None:
     "scaler-on-a-card-without-float64",
     area="autocast",
     report="https://github.com/pytorch/pytorch/issues/147731",
-    aims=("test_scaler_scales_*", "test_model_learns_in_mixed_precision"),
+    aims=("test_scaler_scales_*",),
+    refusal=True,
 )
 def scaler_on_a_card_without_float64() -> None:
     """The card declares that it lacks float64, and still offers the scaler that needs it."""

@@ -29,12 +29,12 @@ def optimizers_fall_back() -> None:
 @fault(
     "scattered-operators-fall-back",
     area="fallback",
-    aims=_chores("cnn relu_cnn unet gru dropout losses metrics mixed_precision"),
+    aims=_chores("cnn relu_cnn unet lstm gru dropout losses metrics mixed_precision"),
 )
 def scattered_operators_fall_back() -> None:
     """A few operators of ordinary models run on the CPU, most of them only in the backward pass."""
     kit.fall_back("convolution_backward", "_thnn_fused_gru_cell_backward", "native_dropout", "smooth_l1_loss", "topk")
-    kit.fall_back("_amp_update_scale_")
+    kit.fall_back("_amp_update_scale_", "_thnn_fused_lstm_cell_backward_impl")
 
 
 @fault("fallback-is-announced-once", area="fallback", aims=_chores("mlp transformer decoder"))
@@ -56,6 +56,7 @@ def fallback_is_announced_once() -> None:
     report="https://github.com/microsoft/DirectML/issues/677",
     profile="dml",
     aims=(*_chores("lstm"), "training::test_forward_pass_is_right[lstm]"),
+    refusal=True,
 )
 def lstm_falls_back_to_nothing() -> None:
     """The fused LSTM cell is sent to the CPU, which has no such kernel."""

@@ -20,6 +20,8 @@ class Fault:
     # The checks that it should trip: ids, with `*` for any text. Its own area and the `[case]` may be left out.
     aims: tuple[str, ...]
     profile: str
+    # The device refuses cleanly, so the right verdict is `unsupported`.
+    refusal: bool
     plant: Planter
 
 
@@ -27,7 +29,13 @@ FAULTS: dict[str, Fault] = {}
 
 
 def fault(
-    name: str, *, area: str, aims: tuple[str, ...] = (), report: str | None = None, profile: str = profiles.DEFAULT
+    name: str,
+    *,
+    area: str,
+    aims: tuple[str, ...] = (),
+    report: str | None = None,
+    profile: str = profiles.DEFAULT,
+    refusal: bool = False,
 ) -> Callable[[Planter], Planter]:
     """Register a function that plants a fault in the loaded device. Its docstring says what is wrong."""
 
@@ -40,7 +48,14 @@ def fault(
             raise ValueError(f"fault {name!r} names an unknown profile, {profile!r}")
         summary = " ".join((plant.__doc__ or "").split())
         FAULTS[name] = Fault(
-            name=name, area=area, summary=summary, report=report, aims=aims, profile=profile, plant=plant
+            name=name,
+            area=area,
+            summary=summary,
+            report=report,
+            aims=aims,
+            profile=profile,
+            refusal=refusal,
+            plant=plant,
         )
         return plant
 
