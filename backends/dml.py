@@ -45,7 +45,7 @@ class DirectML(torchvet.Backend):
         return windows_memory.gauge() or (windows_memory.software_gauge() if is_software else None)
 
     def autocast_dtypes(self) -> tuple[torch.dtype, ...]:
-        return ()  # the package lists float16, but its switches do nothing
+        return ()  # the package lists float16, but operators raise inside a region
 
     def fallback_watch(self) -> FallbackWatch:
         return watch_warnings("on the DML backend and will fall back")

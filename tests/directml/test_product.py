@@ -55,14 +55,14 @@ def test_the_doctor_finds_a_leak_of_device_memory_and_names_its_gauge(project):
     assert ("shared pages" if is_wine() else "GPU Process Memory") in leak["evidence"]
 
 
-def test_autocast_casts_nothing_although_the_package_lists_a_dtype():
+def test_autocast_does_not_work_although_the_package_lists_a_dtype():
     import torch
 
     device = torch_directml.device()
     assert torch.privateuseone.get_amp_supported_dtype() == [torch.float16]
     square = torch.ones(2, 2).to(device)
-    with torch.autocast(device.type, torch.float16):
-        assert (square @ square).dtype == torch.float32
+    with torch.autocast(device.type, torch.float16), pytest.raises(NotImplementedError, match="AutocastPrivateUse1"):
+        square @ square
 
 
 @pytest.mark.skipif(not is_wine(), reason="on Windows the timings do make rules")
@@ -72,6 +72,7 @@ def test_timings_under_wine_are_labelled_and_auto_never_acts_on_them(project):
     rules = project.torchvet("rules", "check.jsonl", "out.jsonl")
     assert [record["failure"] for record in bench.records("bench")] == [None]
     assert all("under Wine, in software" in run.output for run in (check, bench, rules))
-    assert [device["rules"] for device in json.loads((project.home / "rules.json").read_text())["devices"]] == [[]]
+    [saved] = project.home.glob("rules-*.json")
+    assert [device["rules"] for device in json.loads(saved.read_text())["devices"]] == [[]]
     script = "import torchvet; print(*(torchvet.select_device(name).device for name in ('auto', 'dml')))"
     assert project.python("-c", script).output.splitlines()[-1] == "cpu privateuseone:0"
