@@ -24,7 +24,7 @@ class Torchax(torchvet.Backend):
     def load(self) -> None:
         import torchax
 
-        torchax.enable_globally()
+        torchax.enable_globally()  # type: ignore[attr-defined]  # mypy takes this file for the package
 
     def device_name(self, index: int) -> str:
         import jax
@@ -45,7 +45,7 @@ class Torchax(torchvet.Backend):
         import torchax
 
         super().manual_seed(seed)
-        torchax.default_env().manual_seed(seed)
+        torchax.default_env().manual_seed(seed)  # type: ignore[attr-defined]
 
     def absent_dtypes(self) -> set[str]:
         import jax

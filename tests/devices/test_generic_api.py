@@ -36,7 +36,7 @@ CHECKS = (
     "streams::test_elapsed_time_is_never_negative",
     "memory::test_allocated_follows_live_tensors[large]",
     "memory::test_the_peak_remembers_until_it_is_reset",
-    "leaks::test_transfers_do_not_leak[device]",
+    "leaks::test_moving_models_does_not_leak[device]",
 )
 
 

@@ -200,5 +200,7 @@ def _call_at(error: BaseException) -> str:
     """The source line that was refused, for an error that names no operator."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.line]
     own = [frame for frame in frames if not _LIBRARY.search(frame.filename)]
-    frame = (own or frames or [None])[-1]
-    return f"`{frame.line}` ({Path(frame.filename).name})" if frame else "a call"
+    if not frames:
+        return "a call"
+    frame = (own or frames)[-1]
+    return f"`{frame.line}` ({Path(frame.filename).name})"

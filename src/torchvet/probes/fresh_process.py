@@ -66,5 +66,5 @@ def call(link: Link, backend: Backend, request: Message) -> None:
         link.send({"unsupported" if isinstance(reason, Unsupported) else "skip": str(reason)})
     except (Exception, pytest.fail.Exception) as error:
         # Whether a broken prerequisite is to blame is decided in the worker, which knows the check.
-        reason = is_refusal(error) and obstacle(error)
-        link.send({"unsupported": reason} if reason else {"error": f"{one_line(error)}\n{traceback.format_exc()}"})
+        refusal = is_refusal(error) and obstacle(error)
+        link.send({"unsupported": refusal} if refusal else {"error": f"{one_line(error)}\n{traceback.format_exc()}"})

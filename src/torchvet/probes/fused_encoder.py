@@ -31,8 +31,8 @@ def with_tanh_gelu(*args: Any, **kwargs: Any) -> Tensor:
 
     def attend(x: Tensor) -> Any:
         settings = [given[name] for name in ("embed_dim", "num_heads", "qkv_weight", "qkv_bias")]
-        settings += [given["proj_weight"], given["proj_bias"], given.get("mask")]
-        return torch._native_multi_head_attention(x, x, x, *settings, False, True, given.get("mask_type"))[0]
+        settings += [given["proj_weight"], given["proj_bias"], given.get("mask"), False, True, given.get("mask_type")]
+        return torch._native_multi_head_attention(x, x, x, *settings)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         hidden = functional.gelu(functional.linear(x, given["ffn_weight_1"], given["ffn_bias_1"]), approximate="tanh")
