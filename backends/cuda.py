@@ -9,8 +9,8 @@ from typing import Any, Literal
 import torch
 
 import torchvet
+from torchvet.backend.system import triton_can_build
 from torchvet.capabilities import Float32Precision, Pinning
-from torchvet.contract.toolchain import triton_can_build
 
 
 class Cuda(torchvet.Backend):

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 import torchvet
+from torchvet.backend import system
 from torchvet.capabilities import FallbackWatch, watch_warnings
-from torchvet.contract import windows_memory
 
 if TYPE_CHECKING:
     import torch
@@ -42,7 +42,7 @@ class DirectML(torchvet.Backend):
 
     def driver_memory(self) -> Callable[[torch.device], int] | None:
         is_software = self.device_kind(self.index) == "software"
-        return windows_memory.gauge() or (windows_memory.software_gauge() if is_software else None)
+        return system.gauge() or (system.software_gauge() if is_software else None)
 
     def autocast_dtypes(self) -> tuple[torch.dtype, ...]:
         return ()  # the package lists float16, but operators raise inside a region

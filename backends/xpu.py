@@ -3,8 +3,8 @@
 import torch
 
 import torchvet
+from torchvet.backend.system import triton_can_build
 from torchvet.capabilities import FallbackWatch, Pinning, watch_warnings
-from torchvet.contract.toolchain import triton_can_build
 
 
 class Xpu(torchvet.Backend):

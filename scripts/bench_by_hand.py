@@ -21,14 +21,14 @@ from statistics import geometric_mean
 import click
 from suite import results_of, run_torchvet
 
-from torchvet.bench.climbing import Rung
-from torchvet.bench.measuring import measure
+from torchvet.analysis.speedup import ROUNDS
+from torchvet.backend.registry import Spec
+from torchvet.bench.measurement import BenchRunner
 from torchvet.bench.plan import Plan
-from torchvet.bench.running import open_results, probed
-from torchvet.bench.statistics import ROUNDS
-from torchvet.contract.registry import Spec
+from torchvet.bench.run import open_results
+from torchvet.bench.size_sweep import Rung
 from torchvet.results.records import BenchRecord
-from torchvet.supervisor.limits import Limits
+from torchvet.worker.limits import Limits
 
 AGREEMENT = 0.15
 MOST_SECONDS = 130
@@ -40,7 +40,7 @@ def by_hand(backend: str, workload: str, size: int) -> float:
     from plain_loop import seconds_a_step
 
     import torchvet
-    from torchvet.workloads.ladders import BUILDERS
+    from torchvet.workloads.builtin import BUILDERS
 
     device = torchvet.get_backend(backend).device()
     end_step: Callable[[], object] = (
@@ -69,13 +69,12 @@ class Companion:
 
 
 def default_bench(backend: str, companion: Companion, out: Path) -> list[BenchRecord]:
-    plan, [host] = Plan.of(), probed([Spec(backend)], Limits.of())
-    if not host.record.available:
-        raise click.ClickException(host.record.reason)
-    records = list(measure(host, plan.ladders({}), plan, companion))
+    plan, runner = Plan.of(), BenchRunner(Spec(backend), Limits.of())
+    if not runner.record.available:
+        raise click.ClickException(runner.record.reason)
+    records = list(runner.measure(plan.ladders({}), plan, companion))
     companion(None, 0)
-    writer = open_results(out, [host], plan, click.echo)
-    writer.write(host.record)
+    writer = open_results(out, [runner], plan, click.echo)
     for record in records:
         writer.write(record)
     writer.close(0)

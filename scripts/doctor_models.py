@@ -31,7 +31,7 @@ def plain_seconds(job: str, name: str, steps: int) -> float:
     import torch
 
     import torchvet
-    from torchvet.workloads.building import build
+    from torchvet.workloads.loader import build
     from torchvet.workloads.workload import make_optimizer
 
     backend, workload = torchvet.get_backend(name), build(job, None)
@@ -55,7 +55,7 @@ def plain_seconds(job: str, name: str, steps: int) -> float:
 
 def doctor(job: str, backend: str, env: dict[str, str], *options: str) -> tuple[list[str], float]:
     """Where it finds something, and its seconds without the device's start-up."""
-    from torchvet.results.reading import merge, read_results
+    from torchvet.results.reader import merge, read_results
 
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "results.jsonl")
@@ -65,7 +65,7 @@ def doctor(job: str, backend: str, env: dict[str, str], *options: str) -> tuple[
         seconds = time.perf_counter() - began
         if run.returncode not in (0, 1):
             raise click.ClickException(run.stdout + run.stderr)
-        [visit] = merge(read_results(out).runs)[0].visits.values()
+        [visit] = merge(read_results(out).runs)[0].diagnoses.values()
     return [finding.where for finding in visit.findings], seconds - sum(visit.summary.start.values())
 
 
@@ -73,7 +73,7 @@ def doctor(job: str, backend: str, env: dict[str, str], *options: str) -> tuple[
 @click.option("--model", "models", multiple=True, type=click.Choice(list(FAULTS)))
 @click.option("--plainly", nargs=2, hidden=True)
 def main(models: tuple[str, ...], plainly: tuple[str, str] | None) -> None:
-    from torchvet.cli.doctor import STEPS
+    from torchvet.cli.run import STEPS
 
     if plainly:
         click.echo(plain_seconds(*plainly, STEPS))

@@ -16,7 +16,7 @@ from multiprocessing.pool import ThreadPool
 import click
 from suite import all_checks, run_checks
 
-from torchvet.results.operators import case_of
+from torchvet.results.cases import case_of
 from torchvet.results.records import CheckRecord
 from torchvet.sim import FAULT_VARIABLE, profiles
 from torchvet.sim.faults import Fault, catalogue

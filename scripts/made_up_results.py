@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import count, islice, product
 from pathlib import Path
 
-from torchvet.results.operators import AREA, Case
+from torchvet.results.cases import AREA, Case
 from torchvet.results.records import BackendRecord, CheckRecord
-from torchvet.results.writing import ResultsWriter
+from torchvet.results.writer import ResultsWriter
 
 _DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "bool", "complex64")
 _PROMISE = "For each of the entry's sample inputs, the operator gives the CPU's dtype, shape and values."

@@ -26,25 +26,25 @@ MOST_MEMORY = 1.5e9
 def plain_loop(name: str, level: str) -> int:
     """Returns the number of trials that were right."""
     import torchvet
-    from torchvet.operators import catalogue, opinfo
-    from torchvet.operators.judging import Judge, Right
-    from torchvet.operators.sampling import trials_of
-    from torchvet.operators.trials import Trial
-    from torchvet.plugin.messages import Check
-    from torchvet.plugin.runner import check_seed
-    from torchvet.probes.oracle import Oracle
+    from torchvet.calls.call import Call, Right
+    from torchvet.oracle.assertions import Oracle
     from torchvet.results.vocabulary import LEVELS
+    from torchvet.runner.check_runner import check_seed
+    from torchvet.runner.messages import Check
+    from torchvet.testing.operators import catalogue, opinfo
+    from torchvet.testing.operators.samples import calls_of
+    from torchvet.testing.operators.trial import Trial
 
     warnings.simplefilter("ignore")
     backend = torchvet.get_backend(name)
     oracle = Oracle(backend)
-    judge = Judge(backend, lambda: oracle.precision)
+    judge = Trial(backend, lambda: oracle.precision)
     levels = LEVELS[: [*map(str, LEVELS)].index(level) + 1]
     return sum(
-        isinstance(trial, Trial) and isinstance(judge(trial), Right)
+        isinstance(trial, Call) and isinstance(judge(trial), Right)
         for case, lowest in catalogue.cases(opinfo.entries())
         if lowest in levels
-        for trial in trials_of(case, check_seed(Check(case.id, "", 0, "", lowest, "", []), 0))
+        for trial in calls_of(case, check_seed(Check(case.id, "", 0, "", lowest, "", []), 0))
     )
 
 
@@ -69,7 +69,7 @@ def measure(arguments: list[str], folder: str) -> tuple[float, int, str]:
 
 
 def harness(backend: str, level: str, keep: Path | None) -> tuple[float, int, int]:
-    from torchvet.results.reading import merge, read_results
+    from torchvet.results.reader import merge, read_results
 
     with tempfile.TemporaryDirectory() as folder:
         out = keep or Path(folder, "results.jsonl")

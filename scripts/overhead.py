@@ -18,7 +18,7 @@ import click
 import psutil
 from suite import run_torchvet
 
-from torchvet.supervisor import memory
+from torchvet.worker import process_tree
 
 MB = 2**20
 TORCHVET = [sys.executable, "-m", "torchvet"]
@@ -92,7 +92,7 @@ def watched(arguments: Sequence[str], folder: Path, whole_tree: bool = False) ->
         with suppress(psutil.Error):
             parent_peak = max(parent_peak, parent.memory_info().rss)
             if whole_tree:
-                tree_peak = max(tree_peak, memory.footprint([parent, *parent.children(recursive=True)]))
+                tree_peak = max(tree_peak, process_tree.footprint([parent, *parent.children(recursive=True)]))
         if not first and out.exists() and b'"type":"check"' in out.read_bytes():
             first = time.time() - began
         time.sleep(0.25 if whole_tree else 0.01)

@@ -88,7 +88,7 @@ def main(backend: str, results: Path | None, part: str, verbose: bool) -> None:
     # Here, since each child imports this file again.
     from suite import results_of
 
-    from torchvet.results.reading import merge, read_results
+    from torchvet.results.reader import merge, read_results
     from torchvet.results.vocabulary import DEFECTS
 
     if results:

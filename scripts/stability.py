@@ -13,7 +13,7 @@ import busy
 import click
 from suite import run_checks
 
-from torchvet.report.wording import tally
+from torchvet.report.sentences import tally
 from torchvet.results.vocabulary import WENT_WRONG
 from torchvet.sim import profiles
 

@@ -10,24 +10,25 @@ from pathlib import Path
 import click
 import pytest
 
-from torchvet.contract.registry import Spec
-from torchvet.plugin.messages import Check
-from torchvet.plugin.runner import SupervisedRunner
-from torchvet.plugin.targets import Targets
-from torchvet.results.reading import DeviceResults, merge, read_results
+from torchvet.backend.registry import Spec
+from torchvet.results.reader import DeviceResults, merge, read_results
 from torchvet.results.records import CheckRecord
-from torchvet.supervisor.limits import Limits
+from torchvet.runner.check_runner import CheckRunner
+from torchvet.runner.messages import Check
+from torchvet.runner.targets import Targets
+from torchvet.worker.limits import Limits
 
 ROOT = Path(__file__).resolve().parents[1]
 
 
 def all_checks() -> list[Check]:
     """Every check of every level. A template stands for the cases of OpInfo's entries."""
-    runner = SupervisedRunner(Spec("cpu"), Limits.of(), Targets([]), ROOT, seed=0, echo=None)
+    runner = CheckRunner(Spec("cpu"), Limits.of(), Targets([]), ROOT, seed=0, echo=None)
+    checks, problems = runner.checks()
     runner.close()
-    if runner.problems or not runner.checks:
-        raise click.ClickException("\n".join(runner.problems) or runner.record.reason)
-    return runner.checks
+    if problems or not checks:
+        raise click.ClickException("\n".join(problems) or runner.record.reason)
+    return checks
 
 
 def run_torchvet(*arguments: object, env: Mapping[str, str] | None = None) -> str:

@@ -12,12 +12,12 @@ from contextlib import closing
 import click
 from suite import ROOT
 
-from torchvet.contract.registry import Spec
-from torchvet.plugin.runner import SupervisedRunner
-from torchvet.plugin.targets import Targets
-from torchvet.results import tiers
+from torchvet.analysis import tiers
+from torchvet.backend.registry import Spec
+from torchvet.runner.check_runner import CheckRunner
+from torchvet.runner.targets import Targets
 from torchvet.sim import profiles
-from torchvet.supervisor.limits import Limits
+from torchvet.worker.limits import Limits
 
 # They are in no tier, but they too meet the fused encoder.
 FUSED = (
@@ -29,13 +29,14 @@ FUSED = (
 def failing_seeds(profile: str, seeds: range) -> set[int]:
     os.environ[profiles.VARIABLE] = profile
     wanted, failing = tiers.all_members() | set(FUSED), set()
-    with closing(SupervisedRunner(Spec("sim"), Limits.of(), Targets([]), ROOT, seed=0, echo=None)) as runner:
-        checks = [check for check in runner.checks if check.id in wanted]
+    with closing(CheckRunner(Spec("sim"), Limits.of(), Targets([]), ROOT, seed=0, echo=None)) as runner:
+        listed, problems = runner.checks()
+        checks = [check for check in listed if check.id in wanted]
         if len(checks) != len(wanted):
-            raise click.ClickException("\n".join(runner.problems) or runner.record.reason)
+            raise click.ClickException("\n".join(problems) or runner.record.reason)
         for runner.seed in seeds:
             for check in checks:
-                if (verdict := runner.run(check)).outcome != "pass":
+                if (verdict := runner.run(check)[0]).outcome != "pass":
                     failing.add(runner.seed)
                     click.echo(f"{profile}, seed {runner.seed}: {verdict.outcome}: {check.id}: {verdict.message}")
     return failing

@@ -9,10 +9,10 @@ from itertools import groupby
 import click
 from suite import ROOT, all_checks
 
-from torchvet.plugin.messages import Check
-from torchvet.results import tiers
-from torchvet.results.operators import TEMPLATES
+from torchvet.analysis import tiers
+from torchvet.results.cases import TEMPLATES
 from torchvet.results.vocabulary import TIERS
+from torchvet.runner.messages import Check
 from torchvet.sim.faults import Fault, catalogue
 
 NOTICE = "<!-- Written by `nox -s docs`. Edit the code, not this page. -->\n"

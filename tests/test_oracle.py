@@ -6,9 +6,10 @@ from torch.nn import functional
 
 import torchvet
 from torchvet.capabilities import Float32Precision
-from torchvet.probes.gradients import forward_and_backward
-from torchvet.probes.models import MODELS, loss_and_gradients
-from torchvet.probes.oracle import Mismatch, Oracle, OwnFault
+from torchvet.oracle.assertions import Oracle
+from torchvet.oracle.judge import Mismatch, OwnFault
+from torchvet.testing.subcases import forward_and_backward
+from torchvet.workloads.models import MODELS, loss_and_gradients
 
 TF32 = Float32Precision(matmul="tf32", convolution="tf32")
 PRODUCTS = {

@@ -5,14 +5,14 @@ import re
 import pytest
 from support import ROOT
 
-from torchvet.contract.registry import Spec, registered
-from torchvet.plugin.runner import SupervisedRunner
-from torchvet.plugin.targets import Targets
-from torchvet.results import tiers
+from torchvet.analysis import tiers
+from torchvet.backend.registry import Spec, registered
 from torchvet.results.baseline import Baseline
-from torchvet.results.operators import AREA, case_of
+from torchvet.results.cases import AREA, case_of
 from torchvet.results.vocabulary import TIERS, WENT_WRONG
-from torchvet.supervisor.limits import Limits
+from torchvet.runner.check_runner import CheckRunner
+from torchvet.runner.targets import Targets
+from torchvet.worker.limits import Limits
 
 BASELINES = sorted(ROOT.glob("reports/baselines/*.json"))
 # Their baselines are of level quick.
@@ -21,10 +21,11 @@ EARLY = ("opencl", "torchax")
 
 @pytest.fixture(scope="module")
 def checks():
-    runner = SupervisedRunner(Spec("cpu"), Limits.of(), Targets([]), ROOT, seed=0, echo=None)
+    runner = CheckRunner(Spec("cpu"), Limits.of(), Targets([]), ROOT, seed=0, echo=None)
+    listed, problems = runner.checks()
     runner.close()
-    assert runner.problems == []
-    return {check.id: check for check in runner.checks}
+    assert problems == []
+    return {check.id: check for check in listed}
 
 
 def test_every_check_states_its_promise(checks):
@@ -43,8 +44,12 @@ def test_level_quick_establishes_training_without_any_capability(checks):
 def test_checks_know_no_vendor():
     names = "|".join(name for name in registered() if name != "cpu")
     pattern = re.compile(rf"""["']({names})["':]|torch\.({names})\b|torchvet\.sim""")
-    sources = [*ROOT.glob("conformance/*/*.py"), *ROOT.glob("src/torchvet/probes/*.py")]
-    sources += ROOT.glob("src/torchvet/operators/*.py")
+    sources = [
+        *ROOT.glob("conformance/*/*.py"),
+    ]
+    sources += [
+        path for part in ("calls", "oracle", "testing") for path in (ROOT / "src/torchvet" / part).rglob("*.py")
+    ]
     assert [path.name for path in sources if pattern.search(path.read_text(encoding="utf-8"))] == []
 
 

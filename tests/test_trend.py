@@ -6,7 +6,7 @@ from collections.abc import Callable
 import pytest
 from hypothesis import given, settings, strategies
 
-from torchvet.probes.trend import Gauge, follow
+from torchvet.memory.leak_rule import Gauge, follow
 
 KB, MB = 2**10, 2**20
 WINDOW, LIMIT = 100, 900

@@ -6,9 +6,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from torchvet.checks import level, requires
-from torchvet.probes.architectures import ARCHITECTURES
-from torchvet.probes.autocasting import assert_dtype, assert_products_are_in, mixed_loss
-from torchvet.probes.models import CLASSES, MODELS, gradients, loss_and_gradients, mlp
+from torchvet.testing.architectures import ARCHITECTURES
+from torchvet.testing.samples import assert_dtype, assert_products_are_in, mixed_loss
+from torchvet.workloads.models import CLASSES, MODELS, gradients, loss_and_gradients, mlp
 
 pytestmark = requires("autocast")
 

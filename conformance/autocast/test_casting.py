@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn import functional
 
 from torchvet.checks import requires
-from torchvet.probes.autocasting import assert_dtype, assert_products_are_in
-from torchvet.probes.gradients import randomized
+from torchvet.testing.samples import assert_dtype, assert_products_are_in
+from torchvet.testing.subcases import randomized
 
 pytestmark = requires("autocast")
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from torchvet.checks import level, requires, tick
-from torchvet.probes.autocasting import assert_dtype, assert_products_are_in, mixed_loss
-from torchvet.probes.models import MODELS, gradients, loss_and_gradients, mlp
+from torchvet.testing.samples import assert_dtype, assert_products_are_in, mixed_loss
+from torchvet.workloads.models import MODELS, gradients, loss_and_gradients, mlp
 
 pytestmark = [requires("autocast"), level("quick")]
 

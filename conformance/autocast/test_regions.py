@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from torchvet.checks import requires, unsupported
-from torchvet.probes.autocasting import assert_dtype, assert_products_are_in
+from torchvet.testing.samples import assert_dtype, assert_products_are_in
 
 pytestmark = requires("autocast")
 

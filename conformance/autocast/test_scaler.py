@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 from torchvet.checks import level, may_refuse, requires
-from torchvet.probes.autocasting import mixed_loss
-from torchvet.probes.models import MODELS, gradients, loss_and_gradients, mlp
+from torchvet.testing.samples import mixed_loss
+from torchvet.workloads.models import MODELS, gradients, loss_and_gradients, mlp
 
 pytestmark = requires("grad_scaler")
 

@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional
 
 from torchvet.checks import level, requires
-from torchvet.probes.autocasting import assert_dtype
-from torchvet.probes.models import MODELS, loss_and_gradients
+from torchvet.testing.samples import assert_dtype
+from torchvet.workloads.models import MODELS, loss_and_gradients
 
 pytestmark = requires("compile")
 

@@ -9,10 +9,10 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from torchvet.checks import level, tick
-from torchvet.probes.datasets import Numbered, upload_all
-from torchvet.probes.models import MODELS, loss_and_gradients, mlp
-from torchvet.probes.races import delay_of
-from torchvet.probes.timing import undisturbed
+from torchvet.testing.races import delay_of
+from torchvet.testing.timing import undisturbed
+from torchvet.workloads.datasets import Numbered, upload_all
+from torchvet.workloads.models import MODELS, loss_and_gradients, mlp
 
 
 @level("quick")

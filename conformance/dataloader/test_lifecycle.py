@@ -10,10 +10,10 @@ import torch
 from torch.utils.data import DataLoader
 
 from torchvet.checks import tick
-from torchvet.probes.datasets import Fatal, Numbered, upload_all
-from torchvet.probes.leaks import assert_no_leak, on_each_side
-from torchvet.probes.models import mlp, training_step
-from torchvet.probes.timing import undisturbed
+from torchvet.testing.leaks import assert_no_leak, on_each_side
+from torchvet.testing.timing import undisturbed
+from torchvet.workloads.datasets import Fatal, Numbered, upload_all
+from torchvet.workloads.models import mlp, training_step
 
 EPOCH = 8
 WORKERS = {

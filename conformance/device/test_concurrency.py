@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from torchvet.probes.samples import whole_numbers
+from torchvet.testing.samples import whole_numbers
 
 
 def test_tensors_pass_between_threads(device, oracle):

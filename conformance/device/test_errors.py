@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from torchvet.checks import Unsupported
 from torchvet.errors import is_refusal
-from torchvet.probes.samples import whole_numbers
-from torchvet.probes.subcases import check_each
-from torchvet.supervisor.child import Died
+from torchvet.testing.samples import whole_numbers
+from torchvet.testing.subcases import check_each
+from torchvet.worker.supervisor import Died
 
 LOOKUPS = {
     "index": lambda table, at: table[at],

@@ -6,11 +6,11 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
+from torchvet.backend.modes import without_cpu_bypass
 from torchvet.checks import level
-from torchvet.contract.modes import without_cpu_bypass
 from torchvet.errors import one_line
-from torchvet.probes.cpu_reference import on_cpu
-from torchvet.probes.subcases import check_each
+from torchvet.testing.subcases import check_each
+from torchvet.worker.cpu_reference import on_cpu
 
 
 def gradient():

@@ -3,13 +3,12 @@
 import pytest
 import torch
 
+from torchvet.backend import features
+from torchvet.backend.loader import device_name
 from torchvet.capabilities import Float32Precision
 from torchvet.checks import level, unsupported
-from torchvet.contract import trials
-from torchvet.contract.loading import device_name
-from torchvet.probes.autocasting import assert_dtype
-from torchvet.probes.samples import numbered
-from torchvet.probes.subcases import check_each
+from torchvet.testing.samples import assert_dtype, numbered
+from torchvet.testing.subcases import check_each
 
 
 @level("quick")
@@ -32,7 +31,7 @@ def test_adapter_describes_its_devices(backend):
 
 def test_features_are_safe_to_try(backend):
     """No feature, such as pinning, ended the process or the device when it was tried at the start."""
-    fatal = [name for name in trials.fatal() if name.endswith(f" of {backend.name}:{backend.index}")]
+    fatal = [name for name in features.fatal() if name.endswith(f" of {backend.name}:{backend.index}")]
     assert not fatal, f"a first small use crashed, hung or left the device unusable: {', '.join(fatal)}"
 
 

@@ -7,12 +7,12 @@ import torch
 from torch import distributed
 
 from torchvet.checks import level, may_refuse, requires
-from torchvet.probes.oracle import Oracle
-from torchvet.probes.ranks import WORLD, join
-from torchvet.probes.samples import whole_numbers
-from torchvet.probes.subcases import check_each
-from torchvet.supervisor.child import Died
-from torchvet.supervisor.link import leave_breadcrumb
+from torchvet.oracle.assertions import Oracle
+from torchvet.testing.processes import WORLD, join
+from torchvet.testing.samples import whole_numbers
+from torchvet.testing.subcases import check_each
+from torchvet.worker.link import leave_breadcrumb
+from torchvet.worker.supervisor import Died
 
 pytestmark = requires("process_group")
 

@@ -1,8 +1,8 @@
 """One model on a group of devices, in plain torch."""
 
 import torchvet
-from torchvet.probes.course import sgd
-from torchvet.probes.two_halves import Observed
+from torchvet.testing.course import sgd
+from torchvet.testing.frameworks import Observed
 
 
 def test_a_model_on_a_device_group_trains(backend, other_device, oracle):

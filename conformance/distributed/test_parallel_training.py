@@ -7,10 +7,11 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
 from torchvet import to_device
+from torchvet.calls.call import dtype_name
 from torchvet.checks import level, may_refuse, requires, tick, unsupported
-from torchvet.probes.course import Course, sgd
-from torchvet.probes.oracle import Oracle, dtype_name
-from torchvet.probes.ranks import WORLD, join
+from torchvet.oracle.assertions import Oracle
+from torchvet.testing.course import Course, sgd
+from torchvet.testing.processes import WORLD, join
 
 pytestmark = requires("process_group")
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from torchvet.checks import Unsupported, may_refuse, unsupported
-from torchvet.probes.gradients import forward_and_backward
+from torchvet.testing.subcases import forward_and_backward
 
 
 def written_through_a_view(change):

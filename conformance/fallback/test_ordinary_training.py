@@ -5,18 +5,18 @@ from functools import partial
 import pytest
 
 from torchvet.checks import requires, unsupported
-from torchvet.probes.chores import CHORES
-from torchvet.probes.fallbacks import seen_by_profiler, survey
-from torchvet.supervisor.child import Died
+from torchvet.testing.fallback_workloads import WORKLOADS
+from torchvet.testing.fallbacks import seen_by_profiler, survey
+from torchvet.worker.supervisor import Died
 
 NEEDS = {"mixed_precision": requires("autocast")}
 
 
 @requires("fallback_watch")
-@pytest.mark.parametrize("chore", [pytest.param(name, marks=NEEDS.get(name, ())) for name in CHORES])
-def test_no_operator_falls_back(fresh_process, measured, chore):
+@pytest.mark.parametrize("workload", [pytest.param(name, marks=NEEDS.get(name, ())) for name in WORKLOADS])
+def test_no_operator_falls_back(fresh_process, measured, workload):
     """The backend announces no fallback to the CPU in this piece of ordinary training."""
-    operators = measured["operators"] = survey.announced(fresh_process, chore)
+    operators = measured["operators"] = survey.announced(fresh_process, workload)
     assert not operators, f"ran on the CPU: {', '.join(operators)}"
 
 
@@ -25,16 +25,16 @@ def test_no_fallback_is_silent(backend, device, fresh_process, measured):
     if device.type == "cpu":
         pytest.skip("the device is the CPU")
     silent, watched = set(), []
-    for chore in CHORES:
+    for workload in WORKLOADS:
         try:
-            seen = seen_by_profiler(partial(CHORES[chore], backend))
-            announced = survey.announced(fresh_process, chore) if seen and backend.fallback_watch() else []
+            seen = seen_by_profiler(partial(WORKLOADS[workload], backend))
+            announced = survey.announced(fresh_process, workload) if seen and backend.fallback_watch() else []
             silent.update(name for name in seen if not is_covered(name, announced))
-            watched.append(chore)
+            watched.append(workload)
         except Died:
             raise
         except Exception:
-            continue  # a chore that cannot run at all is another check's failure
+            continue  # a workload that cannot run at all is another check's failure
     if not set(watched) - set(NEEDS):
         unsupported("blocked by the operators of ordinary training: no piece of it runs")
     operators = measured["operators"] = sorted(silent)

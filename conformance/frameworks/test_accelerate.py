@@ -10,8 +10,8 @@ from torchvet.checks import unsupported
 from torchvet.extras import MissingFramework
 from torchvet.integrations.accelerate import make_accelerator
 from torchvet.integrations.accelerate.environment import PRECISIONS, import_accelerate
-from torchvet.probes.course import BATCH, Course, sgd
-from torchvet.probes.frameworks import Witness, assert_opens_anywhere
+from torchvet.testing.course import BATCH, Course, sgd
+from torchvet.testing.frameworks import Witness, assert_opens_anywhere
 
 
 @pytest.fixture(autouse=True)

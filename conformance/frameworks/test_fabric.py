@@ -7,10 +7,10 @@ from torch.nn import functional
 from torchvet.checks import level, unsupported
 from torchvet.integrations.lightning import fabric_kwargs
 from torchvet.integrations.lightning.plan import PRECISIONS
-from torchvet.probes.course import Course, sgd
-from torchvet.probes.frameworks import Witness, assert_opens_anywhere, import_lightning
-from torchvet.probes.oracle import Oracle
-from torchvet.probes.ranks import WORLD, indices
+from torchvet.oracle.assertions import Oracle
+from torchvet.testing.course import Course, sgd
+from torchvet.testing.frameworks import Witness, assert_opens_anywhere, import_lightning
+from torchvet.testing.processes import WORLD, indices
 
 
 @pytest.fixture

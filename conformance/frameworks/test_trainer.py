@@ -7,12 +7,18 @@ import torchvet
 from torchvet.checks import level, unsupported
 from torchvet.integrations.lightning import trainer_kwargs
 from torchvet.integrations.lightning.plan import PRECISIONS
-from torchvet.probes.course import Course, sgd
-from torchvet.probes.frameworks import Witness, assert_opens_anywhere, classifier, import_lightning, quiet_trainer
-from torchvet.probes.leaks import assert_no_leak, on_each_side
-from torchvet.probes.oracle import Oracle
-from torchvet.probes.ranks import WORLD, indices
-from torchvet.probes.two_halves import Observed
+from torchvet.oracle.assertions import Oracle
+from torchvet.testing.course import Course, sgd
+from torchvet.testing.frameworks import (
+    Observed,
+    Witness,
+    assert_opens_anywhere,
+    classifier,
+    import_lightning,
+    quiet_trainer,
+)
+from torchvet.testing.leaks import assert_no_leak, on_each_side
+from torchvet.testing.processes import WORLD, indices
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional
 
 from torchvet.checks import requires
-from torchvet.probes.models import CLASSES, MODELS, training_step
-from torchvet.probes.timing import seconds, stall_limit, undisturbed
+from torchvet.testing.timing import seconds, stall_limit, undisturbed
+from torchvet.workloads.models import CLASSES, MODELS, training_step
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from torchvet.checks import level, tick
-from torchvet.probes.models import CLASSES, training_step
-from torchvet.probes.timing import seconds, stall_limit, undisturbed
+from torchvet.testing.timing import seconds, stall_limit, undisturbed
+from torchvet.workloads.models import CLASSES, training_step
 
 WARM_UP = 5
 

@@ -3,9 +3,9 @@
 import torch
 from torch.utils.data import DataLoader
 
-from torchvet.probes.datasets import Numbered
-from torchvet.probes.models import MODELS, training_step
-from torchvet.probes.timing import seconds, stall_limit
+from torchvet.testing.timing import seconds, stall_limit
+from torchvet.workloads.datasets import Numbered
+from torchvet.workloads.models import MODELS, training_step
 
 
 def print_a_tensor(backend):

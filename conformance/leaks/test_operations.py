@@ -9,8 +9,8 @@ import torch
 from torch.nn import functional
 
 from torchvet.checks import requires
-from torchvet.probes.leaks import assert_no_leak, on_each_side
-from torchvet.probes.models import mlp
+from torchvet.testing.leaks import assert_no_leak, on_each_side
+from torchvet.workloads.models import mlp
 
 pytestmark = on_each_side
 

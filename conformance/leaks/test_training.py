@@ -6,8 +6,8 @@ from torch import nn
 from torch.nn import functional
 
 from torchvet.checks import level, requires
-from torchvet.probes.leaks import assert_no_leak, on_each_side
-from torchvet.probes.models import CLASSES, MODELS, mlp, training_step
+from torchvet.testing.leaks import assert_no_leak, on_each_side
+from torchvet.workloads.models import CLASSES, MODELS, mlp, training_step
 
 pytestmark = on_each_side
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from torchvet.checks import level, requires, unsupported
-from torchvet.probes.allocations import MB, quiet_memory
-from torchvet.probes.leaks import steady_reading
-from torchvet.probes.races import delay_of
+from torchvet.memory.gauges import steady_reading
+from torchvet.testing.allocations import MB, quiet_memory
+from torchvet.testing.races import delay_of
 
 GB = 1024 * MB
 NO_FIGURE = "the backend has neither a count of reserved memory nor a reading from its driver"

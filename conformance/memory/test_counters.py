@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from torchvet.checks import level, may_refuse, requires
-from torchvet.probes.allocations import KB, MB, most_for, quiet_memory
-from torchvet.probes.models import MODELS, mlp, training_step
+from torchvet.testing.allocations import KB, MB, most_for, quiet_memory
+from torchvet.workloads.models import MODELS, mlp, training_step
 
 pytestmark = requires("memory_stats")
 

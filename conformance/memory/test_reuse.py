@@ -5,9 +5,9 @@ from hypothesis import strategies
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
 from torchvet.checks import level
-from torchvet.probes.allocations import KB, most_for, quiet_memory
-from torchvet.probes.sequences import explore
-from torchvet.probes.subcases import check_each
+from torchvet.testing.allocations import KB, most_for, quiet_memory
+from torchvet.testing.strategies import explore
+from torchvet.testing.subcases import check_each
 
 # In float32 elements, on both sides of the sizes at which allocators round up or change pools.
 LENGTHS = (1, 129, 5000, 2**18, 2**18 + 1, 2**20 + 3)

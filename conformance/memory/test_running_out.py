@@ -5,8 +5,8 @@ import torch
 
 from torchvet.checks import requires
 from torchvet.errors import is_out_of_memory
-from torchvet.probes.allocations import MB, quiet_memory
-from torchvet.probes.models import MODELS, loss_and_gradients
+from torchvet.testing.allocations import MB, quiet_memory
+from torchvet.workloads.models import MODELS, loss_and_gradients
 
 pytestmark = requires("memory_cap")
 

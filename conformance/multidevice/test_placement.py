@@ -9,9 +9,9 @@ from torch import nn
 from torch.nn import functional
 
 from torchvet.checks import level, requires
-from torchvet.probes.models import MODELS
-from torchvet.probes.samples import numbered, whole_numbers
-from torchvet.probes.subcases import check_each
+from torchvet.testing.samples import numbered, whole_numbers
+from torchvet.testing.subcases import check_each
+from torchvet.workloads.models import MODELS
 
 
 @level("quick")

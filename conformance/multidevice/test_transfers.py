@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from torchvet.checks import level, requires, unsupported
-from torchvet.probes.samples import BASE_SHAPE, CORE_DTYPES, VIEWS, extremes, numbered, whole_numbers
-from torchvet.probes.subcases import check_each
+from torchvet.testing.samples import BASE_SHAPE, CORE_DTYPES, VIEWS, extremes, numbered, whole_numbers
+from torchvet.testing.subcases import check_each
 
 
 @level("quick")

@@ -8,9 +8,8 @@ from hypothesis import strategies
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from torch.nn import functional
 
-from torchvet.operators.drawing import drawn
-from torchvet.operators.recipes import made
-from torchvet.operators.trials import Trial
+from torchvet.calls.call import Call, made
+from torchvet.testing.strategies import drawn
 
 DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32)
 SEEDS = strategies.integers(0, 999)
@@ -25,20 +24,20 @@ def tensors(shapes, seed, dtypes=(torch.float32,)):
 
 
 def elementwise(name, operands):
-    return Trial(name, getattr(torch, name), operands, elementwise=len(operands))
+    return Call(name, getattr(torch, name), operands, elementwise=len(operands))
 
 
 @pytest.mark.parametrize("name", ["add", "mul", "div", "maximum", "lt"])
 def test_mixed_dtypes(examiner, name):
     """Operands of two dtypes are promoted as on the CPU, also when one is a number or has no dimensions."""
     pairs = list(itertools.combinations(DTYPES, 2))
-    trials = [elementwise(name, tensors([(7,), (7,)], 0, pair)) for pair in pairs]
-    trials += [elementwise(name, tensors([(7,), ()], 0, pair)) for pair in pairs[::3]]
+    calls = [elementwise(name, tensors([(7,), (7,)], 0, pair)) for pair in pairs]
+    calls += [elementwise(name, tensors([(7,), ()], 0, pair)) for pair in pairs[::3]]
     if name != "maximum":  # it takes no number
-        trials += [elementwise(name, (made((7,), dtype, 0), 2.5)) for dtype in DTYPES]
+        calls += [elementwise(name, (made((7,), dtype, 0), 2.5)) for dtype in DTYPES]
     shapes = strategies.sampled_from([[(3, 5), (5,)], [(), (4,)], [(2, 1), ()], [(), ()]])
     more = strategies.tuples(shapes, SEEDS, strategies.permutations(DTYPES).map(lambda dtypes: dtypes[:2]))
-    examiner.examine([*trials, *(elementwise(name, tensors(*one)) for one in drawn(more, examiner.seed, 12))])
+    examiner.examine([*calls, *(elementwise(name, tensors(*one)) for one in drawn(more, examiner.seed, 12))])
 
 
 @pytest.mark.parametrize(("name", "operands"), [("sub", 2), ("div", 2), ("ge", 2), ("addcmul", 3), ("where", 3)])
@@ -54,23 +53,39 @@ def test_broadcasting(examiner, name, operands):
     examiner.examine(elementwise(name, tensors(one, seed, dtypes)) for seed, one in enumerate(shapes))
 
 
+@pytest.mark.parametrize(("dtype", "size"), [(torch.float32, 1e-6), (torch.float16, 1e-3)], ids=["float32", "float16"])
+@pytest.mark.parametrize("name", ["tanh", "sin", "gelu", "silu", "add", "mul", "sum", "mm"])
+def test_small_values(examiner, name, dtype, size):
+    """Numbers as small as real gradients keep their digits, and are not taken for zero."""
+    small, ordinary = (torch.randn(16, 16) * size).to(dtype), torch.randn(16, 16).to(dtype)
+    args = {"add": (small, small.flip(0)), "mul": (small, ordinary), "sum": (small, 0), "mm": (small, ordinary)}
+    function, operands = getattr(torch, name, None) or getattr(functional, name), args.get(name, (small,))
+    examiner.examine([Call(name, function, operands, elementwise=0 if name in ("sum", "mm") else len(operands))])
+
+
+@pytest.mark.parametrize(("name", "operands"), [("tanh", 1), ("exp", 1), ("relu", 1), ("add", 2), ("mul", 2)])
+def test_long_tensors(examiner, name, operands):
+    """Every one of over 100,000 elements is computed, and none is a little off."""
+    examiner.examine(elementwise(name, tensors([shape] * operands, 0)) for shape in [(100_003,), (317, 331)])
+
+
 @pytest.mark.parametrize("name", ["sum", "mean", "var", "amax", "argmax", "cumsum", "logsumexp", "log_softmax"])
 def test_long_reductions(examiner, name):
     """A reduction over up to 100,000 elements counts each of them, along the first, middle or last dimension."""
 
-    def trial(length, dim, width, seed):
+    def call(length, dim, width, seed):
         shape = [width, 2]
         shape.insert(dim, length)
-        return Trial(name, getattr(torch, name), (made(shape, torch.float32, seed), dim))
+        return Call(name, getattr(torch, name), (made(shape, torch.float32, seed), dim))
 
     def peak_at_the_end(length):
-        return Trial(name, getattr(torch, name), (torch.cat([torch.zeros(length - 1), torch.tensor([20.0])]), 0))
+        return Call(name, getattr(torch, name), (torch.cat([torch.zeros(length - 1), torch.tensor([20.0])]), 0))
 
     more = strategies.tuples(
         strategies.integers(1000, 100_000), strategies.integers(0, 2), strategies.integers(1, 3), SEEDS
     )
     cases = [*((length, dim, 1, 0) for length in LENGTHS for dim in (0, 2)), *drawn(more, examiner.seed, 4)]
-    examiner.examine(itertools.chain(map(peak_at_the_end, LENGTHS), itertools.starmap(trial, cases)))
+    examiner.examine(itertools.chain(map(peak_at_the_end, LENGTHS), itertools.starmap(call, cases)))
 
 
 @pytest.mark.parametrize(
@@ -91,5 +106,5 @@ def test_long_inner_dimensions(examiner, function, shapes):
     more = strategies.tuples(strategies.integers(1, 4), strategies.integers(1000, 70_000), SEEDS)
     cases = [*((2, length, 0) for length in LENGTHS), *drawn(more, examiner.seed, 4)]
     examiner.examine(
-        Trial(function.__name__, function, tensors(shapes(rows, inner), seed)) for rows, inner, seed in cases
+        Call(function.__name__, function, tensors(shapes(rows, inner), seed)) for rows, inner, seed in cases
     )

@@ -7,8 +7,8 @@ import torch
 from torch.nn import functional
 
 from torchvet.checks import level
-from torchvet.probes.samples import require_dtype
-from torchvet.probes.subcases import check_each
+from torchvet.testing.samples import require_dtype
+from torchvet.testing.subcases import check_each
 
 COUNT = 2**17 + 1
 SIGMAS = 6.5

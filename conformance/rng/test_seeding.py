@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from torchvet.checks import level, may_refuse, requires
-from torchvet.probes.subcases import check_each
+from torchvet.testing.subcases import check_each
 
 # Backends often give these to different libraries, each with a generator of its own.
 SAMPLERS = {

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from torchvet.checks import level, unsupported
-from torchvet.probes.samples import BASE_SHAPE, READABLE_VIEWS, extremes, numbered, usable_dtypes
-from torchvet.probes.subcases import check_each
+from torchvet.testing.samples import BASE_SHAPE, READABLE_VIEWS, extremes, numbered, usable_dtypes
+from torchvet.testing.subcases import check_each
 
 
 def reloaded(value, **options):

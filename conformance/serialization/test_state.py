@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from torchvet.checks import level
-from torchvet.probes.models import MODELS, training_step
-from torchvet.probes.samples import numbered
+from torchvet.testing.samples import numbered
+from torchvet.workloads.models import MODELS, training_step
 
 COPIERS = {"deepcopy": copy.deepcopy, "pickle": lambda value: pickle.loads(pickle.dumps(value))}
 

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from torchvet.checks import requires
-from torchvet.probes.races import Race, assert_waits, growing_delays
+from torchvet.testing.races import Race, assert_waits, growing_delays
 
 pytestmark = requires("streams")
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from torchvet.checks import level, requires
-from torchvet.probes.blockers import CASTS, blocked_by, cast
-from torchvet.probes.races import assert_waits, delay_of
-from torchvet.probes.timing import undisturbed
+from torchvet.testing.blockers import CASTS, blocked_by, cast
+from torchvet.testing.races import assert_waits, delay_of
+from torchvet.testing.timing import undisturbed
 
 # Drivers take other paths for a few bytes, for what fits a staging buffer, and for what does not.
 LENGTHS = (2, 1000, 2**16, 2**21 + 2)

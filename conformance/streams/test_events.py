@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from torchvet.checks import may_refuse, requires, tick
-from torchvet.probes.races import assert_waits, delay_of, poll
+from torchvet.testing.races import assert_waits, delay_of, poll
 
 pytestmark = requires("events")
 

@@ -5,8 +5,8 @@ import statistics
 import torch
 
 from torchvet.checks import level
-from torchvet.probes.races import delay_of
-from torchvet.probes.timing import seconds, undisturbed
+from torchvet.testing.races import delay_of
+from torchvet.testing.timing import seconds, undisturbed
 
 
 def test_synchronize_leaves_no_work_behind(backend, measured):

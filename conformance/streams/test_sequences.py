@@ -6,9 +6,9 @@ from hypothesis import strategies
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
 from torchvet.checks import requires
-from torchvet.probes.races import EVENT_WAITS, STREAM_WAITS, hand_over, show_race
-from torchvet.probes.sequences import explore
-from torchvet.probes.timing import undisturbed
+from torchvet.testing.races import EVENT_WAITS, STREAM_WAITS, hand_over, show_race
+from torchvet.testing.strategies import explore
+from torchvet.testing.timing import undisturbed
 
 WAITS = STREAM_WAITS | EVENT_WAITS
 STREAMS, TENSORS = 3, 2

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from torchvet.checks import requires
-from torchvet.probes.races import EVENT_WAITS, STREAM_WAITS, assert_waits, hand_over, poll
+from torchvet.testing.races import EVENT_WAITS, STREAM_WAITS, assert_waits, hand_over, poll
 
 pytestmark = requires("streams")
 

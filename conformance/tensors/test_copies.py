@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from torchvet.checks import level
-from torchvet.probes.samples import BASE_SHAPE, READABLE_VIEWS, VIEWS, numbered, require_dtype
-from torchvet.probes.subcases import check_each, compare_each
+from torchvet.testing.samples import BASE_SHAPE, READABLE_VIEWS, VIEWS, numbered, require_dtype
+from torchvet.testing.subcases import check_each, compare_each
 
 each_direction = pytest.mark.parametrize("direction", ["upload", "download", "within"])
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from torchvet.checks import level, may_refuse, requires
-from torchvet.probes.blockers import cast
-from torchvet.probes.samples import CORE_DTYPES, DTYPES, FLOATS, INTEGERS, extremes, require_dtype, usable_dtypes
-from torchvet.probes.subcases import check_each, compare_each
+from torchvet.testing.blockers import cast
+from torchvet.testing.samples import CORE_DTYPES, DTYPES, FLOATS, INTEGERS, extremes, require_dtype, usable_dtypes
+from torchvet.testing.subcases import check_each, compare_each
 
 
 def each_of(dtypes):

@@ -5,9 +5,9 @@ from torch import inf, nan
 from torch.nn import functional
 
 from torchvet.checks import level
-from torchvet.probes.blockers import cast
-from torchvet.probes.samples import whole_numbers
-from torchvet.probes.subcases import check_each, compare_each
+from torchvet.testing.blockers import cast
+from torchvet.testing.samples import whole_numbers
+from torchvet.testing.subcases import check_each, compare_each
 
 
 @level("quick")

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from torchvet.checks import level, requires, tick
-from torchvet.probes.samples import require_dtype
+from torchvet.testing.samples import require_dtype
 
-pytestmark = level("full")
+pytestmark = [level("full"), pytest.mark.alone]
 
 # No single dimension is large: only the count of elements is.
 COLUMNS = 2**15

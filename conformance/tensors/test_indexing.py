@@ -4,8 +4,8 @@ import torch
 from torch.nn import functional
 
 from torchvet.checks import level
-from torchvet.probes.samples import numbered, whole_numbers
-from torchvet.probes.subcases import compare_each
+from torchvet.testing.samples import numbered, whole_numbers
+from torchvet.testing.subcases import compare_each
 
 
 @level("quick")

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from torchvet.checks import level
-from torchvet.probes.subcases import check_each
+from torchvet.testing.subcases import check_each
 
 pytestmark = level("quick")
 

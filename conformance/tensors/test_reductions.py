@@ -4,8 +4,8 @@ import torch
 from torch import inf, nan
 
 from torchvet.checks import level
-from torchvet.probes.samples import numbered, whole_numbers
-from torchvet.probes.subcases import check_each, compare_each
+from torchvet.testing.samples import numbered, whole_numbers
+from torchvet.testing.subcases import check_each, compare_each
 
 
 @level("quick")

@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 from torchvet.checks import level
-from torchvet.probes.samples import numbered, whole_numbers
-from torchvet.probes.subcases import check_each, compare_each
+from torchvet.testing.samples import numbered, whole_numbers
+from torchvet.testing.subcases import check_each, compare_each
 
 PAST_16_BITS = 2**16 + 3
 each_length = pytest.mark.parametrize("length", [PAST_16_BITS, 2**24 + 5], ids=["past-16-bits", "past-24-bits"])

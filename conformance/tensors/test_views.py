@@ -7,10 +7,10 @@ from hypothesis.stateful import RuleBasedStateMachine, rule
 from torch.nn import functional
 
 from torchvet.checks import level, may_refuse, requires
-from torchvet.probes.blockers import cast
-from torchvet.probes.samples import BASE_SHAPE, READABLE_VIEWS, VIEWS, numbered, require_dtype, whole_numbers
-from torchvet.probes.sequences import explore
-from torchvet.probes.subcases import check_each, compare_each
+from torchvet.testing.blockers import cast
+from torchvet.testing.samples import BASE_SHAPE, READABLE_VIEWS, VIEWS, numbered, require_dtype, whole_numbers
+from torchvet.testing.strategies import explore
+from torchvet.testing.subcases import check_each, compare_each
 
 
 @level("quick")

@@ -7,8 +7,8 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from torchvet.checks import level
-from torchvet.probes.gradients import leaf
-from torchvet.probes.models import MODELS, gradients, loss_and_gradients, mlp
+from torchvet.testing.subcases import leaf
+from torchvet.workloads.models import MODELS, gradients, loss_and_gradients, mlp
 
 MLP = {"uses": "matmul", "depth": MODELS["mlp"].depth, "synchronize": True}
 

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from torchvet.checks import may_refuse
-from torchvet.probes.gradients import compare_passes, leaf, randomized
+from torchvet.testing.subcases import compare_passes, leaf, randomized
 
 
 def distinct(*shape):

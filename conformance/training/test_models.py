@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from torchvet.checks import level
-from torchvet.probes.models import MODELS, loss_and_gradients
+from torchvet.workloads.models import MODELS, loss_and_gradients
 
 pytestmark = [level("quick"), pytest.mark.parametrize("model", MODELS.values(), ids=MODELS.keys())]
 

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from torchvet.checks import level
-from torchvet.probes.gradients import randomized
-from torchvet.probes.models import MODELS, cnn, mlp, training_step
+from torchvet.testing.subcases import randomized
+from torchvet.workloads.models import MODELS, cnn, mlp, training_step
 
 
 def assert_on(device, tensors):

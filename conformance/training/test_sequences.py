@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.modules.rnn import GRU  # a vendor may replace nn.GRU by a class that no longer runs on the CPU
 from torch.nn.utils import rnn
 
-from torchvet.probes.gradients import compare_passes, leaf, randomized
+from torchvet.testing.subcases import compare_passes, leaf, randomized
 
 RECURRENT = {"lstm": (nn.LSTM, nn.LSTMCell), "gru": (GRU, nn.GRUCell), "rnn": (nn.RNN, nn.RNNCell)}
 

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from torchvet.checks import level, tick
-from torchvet.probes.architectures import ARCHITECTURES, clear_of_kinks, rectified
-from torchvet.probes.cpu_reference import on_cpu
-from torchvet.probes.gradients import randomized
-from torchvet.probes.models import CLASSES, MODELS, gradients, loss_and_gradients, mlp, training_step
+from torchvet.testing.architectures import ARCHITECTURES, clear_of_kinks, rectified
+from torchvet.testing.subcases import randomized
+from torchvet.worker.cpu_reference import on_cpu
+from torchvet.workloads.models import CLASSES, MODELS, gradients, loss_and_gradients, mlp, training_step
 
 # Large, so that an update is not lost in the rounding of the parameter that it is added to.
 RATE = 0.5

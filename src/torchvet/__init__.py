@@ -8,11 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torchvet.contract.backend import Backend
-    from torchvet.contract.loading import get_backend
+    from torchvet.analysis.frames import load_results
+    from torchvet.backend.contract import Backend
+    from torchvet.backend.loader import get_backend
     from torchvet.errors import BackendUnavailable, TorchvetError
     from torchvet.integrations.devices import device_groups
-    from torchvet.results.frames import load_results
     from torchvet.selection.api import select_device
     from torchvet.workloads.batches import to_device
     from torchvet.workloads.workload import Workload
@@ -32,13 +32,13 @@ __all__ = [
 
 # Every pytest run in the environment imports this package, so nothing loads until it is asked for.
 _HOMES = {
-    "Backend": "torchvet.contract.backend",
+    "Backend": "torchvet.backend.contract",
     "BackendUnavailable": "torchvet.errors",
     "TorchvetError": "torchvet.errors",
     "Workload": "torchvet.workloads.workload",
     "device_groups": "torchvet.integrations.devices",
-    "get_backend": "torchvet.contract.loading",
-    "load_results": "torchvet.results.frames",
+    "get_backend": "torchvet.backend.loader",
+    "load_results": "torchvet.analysis.frames",
     "select_device": "torchvet.selection.api",
     "to_device": "torchvet.workloads.batches",
 }

@@ -1,7 +1,17 @@
 """The optional parts that an adapter has or lacks. Public: adapters build these."""
 
-from torchvet.contract.fallback import FallbackWatch, watch_counters, watch_stderr, watch_warnings
-from torchvet.contract.parts import CurrentDevice, Float32Precision, MemoryStats, Pinning, RngState, Streams
+from torchvet.backend.capabilities import (
+    CurrentDevice,
+    FallbackWatch,
+    Float32Precision,
+    MemoryStats,
+    Pinning,
+    RngState,
+    Streams,
+    watch_counters,
+    watch_stderr,
+    watch_warnings,
+)
 
 __all__ = [
     "CurrentDevice",

@@ -10,7 +10,7 @@ import pytest
 
 from torchvet.errors import is_refusal, one_line
 from torchvet.results.vocabulary import LEVELS, Level
-from torchvet.supervisor.link import tick
+from torchvet.worker.link import tick
 
 __all__ = ["level", "may_refuse", "requires", "tick", "unsupported"]
 

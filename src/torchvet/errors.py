@@ -1,6 +1,7 @@
 """Errors whose message is meant for the user, and is shown without a traceback."""
 
 import re
+from typing import Literal
 
 _REFUSING_TYPES = re.compile(r"NotImplemented|Unimplemented|NotSupported|Unsupported|(Operator|Kernel)NotFound")
 _REFUSING_WORDS = re.compile(
@@ -18,6 +19,11 @@ _NO_REFUSAL = re.compile(
     # torch's assertions, one of which wrong strides set off; and a driver's error on older releases.
     r"|INTERNAL ASSERT|^unsupported operation: (more than one|some) element|^(CUDA|HIP) error:"
 )
+_ABSENT = re.compile(
+    r"\bno (\S+ ){0,3}(device|gpu|card|adapter|accelerator|driver|platform|hardware)|\b(needs|requires)\b"
+    r"|(not|n't) (\w+ )?(found|installed|available|present|detected|here)",
+    re.IGNORECASE,
+)
 
 
 class TorchvetError(Exception):
@@ -25,7 +31,26 @@ class TorchvetError(Exception):
 
 
 class BackendUnavailable(TorchvetError):
-    """The backend exists but cannot compute on this machine."""
+    """The backend exists but cannot compute on this machine. This class itself means that its device is absent."""
+
+    problem: Literal["absent", "broken", "wrong"] = "absent"
+
+
+class BackendBroken(BackendUnavailable):
+    """The backend is installed, but raises, crashes or hangs before it has computed anything."""
+
+    problem = "broken"
+
+
+class BackendWrong(BackendUnavailable):
+    """The device is there, and gets a tiny computation wrong."""
+
+    problem = "wrong"
+
+
+def means_absent(error: BaseException) -> bool:
+    """Whether an error of loading says that the package or the device is simply not here."""
+    return isinstance(error, ModuleNotFoundError) or bool(_ABSENT.search(str(error)))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -4,7 +4,7 @@ import json
 
 from support import ADAPTER, CORE_CHECK
 
-from torchvet.contract.registry import Spec, parse_spec
+from torchvet.backend.registry import Spec, parse_spec
 
 BUILT_IN = {"cpu", "cuda", "xpu", "mps", "dml", "npu", "mlu", "musa", "hpu", "xla", "vulkan", "lazy", "sim"}
 BUILT_IN |= {"opencl", "torchax"}

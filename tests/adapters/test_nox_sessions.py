@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-from torchvet.contract.registry import registered
+from torchvet.backend.registry import registered
 
 pytest.importorskip("nox")
 NOX = ("-m", "nox", "-f", str(ROOT / "noxfile.py"))

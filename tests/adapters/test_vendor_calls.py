@@ -10,10 +10,10 @@ from unittest import mock
 import pytest
 from support import needs_sim
 
-from torchvet.contract import toolchain
-from torchvet.contract.backend import CAPABILITIES
-from torchvet.contract.loading import find_adapter
-from torchvet.contract.registry import parse_spec
+from torchvet.backend import system
+from torchvet.backend.contract import CAPABILITIES
+from torchvet.backend.loader import find_adapter
+from torchvet.backend.registry import parse_spec
 
 GB = 2**30
 
@@ -145,8 +145,8 @@ def test_cuda_reads_the_older_and_the_newer_tf32_switches(project, setting, expe
     script = f"""
         import torch
         from torch.backends import cuda, cudnn
-        from torchvet.contract.loading import find_adapter
-        from torchvet.contract.registry import Spec
+        from torchvet.backend.loader import find_adapter
+        from torchvet.backend.registry import Spec
 
         torch.cuda.get_device_capability = lambda index: (9, 0)
         {setting}
@@ -160,7 +160,7 @@ def test_inductor_is_claimed_only_with_a_compiler(torch, fake, monkeypatch, tmp_
     (tmp_path / "triton.py").touch()
     (tmp_path / "Python.h").touch()
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(toolchain, "sysconfig", SimpleNamespace(get_path=lambda name: tmp_path))
+    monkeypatch.setattr(system, "sysconfig", SimpleNamespace(get_path=lambda name: tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv(variable, raising=False)
     fake(torch.cuda, get_device_capability=(9, 0))

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from support import ROOT
 
-from torchvet.contract import windows_memory
+from torchvet.backend import system
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the kit is for Linux")
 
@@ -45,8 +45,8 @@ def test_the_gauge_adds_up_this_process_on_all_gpus(monkeypatch):
     calls = dict.fromkeys(("OpenQuery", "AddEnglishCounter", "CollectQueryData", "CloseQuery"), lambda *_: None)
     pdh = SimpleNamespace(**calls, PDH_FMT_LARGE=0x400, GetFormattedCounterArray=lambda *_: values)
     monkeypatch.setitem(sys.modules, "win32pdh", pdh)
-    monkeypatch.setattr(windows_memory, "sys", SimpleNamespace(platform="win32"))
-    gauge = windows_memory.gauge()
+    monkeypatch.setattr(system, "sys", SimpleNamespace(platform="win32"))
+    gauge = system.gauge()
     assert (gauge(None), gauge.source) == (320, "Windows' GPU Process Memory counter")
     values.clear()
-    assert windows_memory.gauge() is None
+    assert system.gauge() is None

@@ -5,10 +5,11 @@ import torch
 from torch import nn
 
 import torchvet
-from torchvet.bench.answers import Reference
-from torchvet.bench.steps import Place, Stepper
-from torchvet.probes.oracle import CPU, Mismatch, Oracle
-from torchvet.workloads.workload import initialise
+from torchvet.calls.call import CPU
+from torchvet.oracle.judge import Mismatch
+from torchvet.workloads.reference import StepReference
+from torchvet.workloads.step import Place
+from torchvet.workloads.workload import copy_model, initialise
 
 MODELS = {
     "lazy": lambda: nn.Sequential(nn.LazyLinear(8), nn.LazyBatchNorm1d(), nn.LazyLinear(2)),
@@ -25,11 +26,11 @@ def test_unusual_models_are_judged_rightly(kind):
     batch = torch.randn(4, 6)
     workload = torchvet.Workload(MODELS[kind](), [batch], lambda model, batch: model(batch).square().mean())
     initialise(workload, batch)
-    precision = Oracle(torchvet.get_backend("cpu")).precision
-    stepper = Stepper(workload, [batch], Place(CPU), training=True)
-    stepper.run()
-    Reference(workload, batch, training=True).judge(stepper, precision, convolves=False)
+    backend, model = torchvet.get_backend("cpu"), copy_model(workload)
+    reference = StepReference(workload, batch, training=True)
+    reference.judge_calls(backend, Place(CPU), model)
+    reference.judge_step(backend, Place(CPU), model)
 
-    [*stepper.model.parameters()][-1].register_hook(lambda gradient: gradient * 1.1)
+    [*model.parameters()][-1].register_hook(lambda gradient: gradient * 1.1)
     with pytest.raises(Mismatch, match="the gradient of"):
-        Reference(workload, batch, training=True).judge(stepper, precision, convolves=False)
+        reference.judge_step(backend, Place(CPU), model)

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from torchvet.bench.climbing import Climb
+from torchvet.analysis.speedup import PROCESSES, ROUNDS, Speedup
 from torchvet.bench.plan import Ladder, Plan
-from torchvet.bench.statistics import PROCESSES, ROUNDS, Speedup
+from torchvet.bench.size_sweep import Sweep
 
 SAMPLES = PROCESSES * ROUNDS
 
@@ -52,7 +52,7 @@ def test_the_interval_covers_the_truth_when_whole_processes_are_lucky():
 
 def climbed(cpu, device, *, stops_when_decisive=True):
     """Up a ladder on which a step's time is a function of the size."""
-    climb = Climb(Ladder("mlp", "training", "float32", (1, 2, 4, 8, 16, 32)))
+    climb = Sweep(Ladder("mlp", "training", "float32", (1, 2, 4, 8, 16, 32)))
     while not climb.stopped:
         rung = climb.next_rung()
         rung.samples.append({"cpu_times": [cpu(rung.size)] * ROUNDS, "device_times": [device(rung.size)] * ROUNDS})

@@ -24,10 +24,10 @@ def test_either_form_of_gelu_is_right_in_the_fused_encoder_and_nowhere_else(proj
         """
         import pytest, torch
         from torch import nn
-        from torchvet.doctor.inside import comparing
-        from torchvet.operators.observing import CPU, observe
-        from torchvet.operators.trials import Trial
-        from torchvet.probes.fused_encoder import OPERATOR
+        from torchvet.oracle.call_policy import CallPolicy
+        from torchvet.calls.observation import observe
+        from torchvet.calls.call import Call
+        from torchvet.oracle.fused_encoder import OPERATOR
 
         def layer(**options):
             made = nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", batch_first=True, **options).eval()
@@ -49,11 +49,11 @@ def test_either_form_of_gelu_is_right_in_the_fused_encoder_and_nowhere_else(proj
             norms = (net.norm1.weight, net.norm1.bias, net.norm2.weight, net.norm2.bias)
             linears = (*net.linear1.parameters(), *net.linear2.parameters())
             weights = (*net.self_attn.parameters(), True, False, 1e-5, *norms, *linears)
-            trial = Trial(str(OPERATOR), OPERATOR, (torch.randn(3, 6, 16), 16, 2, *weights))
-            seen, native = comparing.answers(observe(trial, device, backend.synchronize)), observe(trial, CPU)
-            assert not comparing.disagreement(trial, seen, native, lambda: oracle.precision)
-            seen["the result"] *= 1.002
-            assert comparing.disagreement(trial, seen, native, lambda: oracle.precision)
+            call = Call(str(OPERATOR), OPERATOR, (torch.randn(3, 6, 16), 16, 2, *weights))
+            seen, policy = observe(call, device, backend.synchronize), CallPolicy(call, lambda: oracle.precision)
+            assert not policy.judge(seen)
+            seen.fetched["the result"] *= 1.002
+            assert policy.judge(seen)
         """,
     )
     assert on_sim(project, "cuda", checks).outcomes == {

@@ -5,8 +5,8 @@ import textwrap
 import pytest
 from support import CORE_CHECK, needs_sim
 
-from torchvet.results.reading import merge, read_results
-from torchvet.selection.deriving import derive
+from torchvet.results.reader import merge, read_results
+from torchvet.selection.build_rules import derive
 
 pytestmark = needs_sim
 HOST = "test_the_cpu_works_beside_the_backend"

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import CORE_CHECK
 
-from torchvet.contract.describing import is_wine
+from torchvet.backend.description import is_wine
 
 torch_directml = pytest.importorskip("torch_directml")
 

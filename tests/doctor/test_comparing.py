@@ -3,20 +3,22 @@
 import pytest
 import torch
 
+from torchvet.calls import portable
+from torchvet.calls.call import CPU, Call
+from torchvet.calls.observation import observe
 from torchvet.capabilities import Float32Precision
-from torchvet.doctor.inside.comparing import answers, disagreement
-from torchvet.operators.observing import CPU, observe
-from torchvet.operators.trials import Trial
+from torchvet.oracle.call_policy import CallPolicy
 
 aten = torch.ops.aten
 
 
 def objection(function, *args, device, precision=Float32Precision):
     """`device` turns the CPU's outputs into the device's."""
-    trial = Trial(str(function), function, args)
-    native = observe(trial, CPU)
-    seen = dict(zip(native.fetched, device(*native.fetched.values()), strict=True))
-    wrong = disagreement(trial, answers(native) | seen, native, precision)
+    call = Call(str(function), function, args, elementwise=len(args) * (torch.Tag.pointwise in function.tags))
+    seen = observe(call, CPU)
+    outputs = device(*portable.leaves(seen.result))
+    seen.outputs = seen.fetched = dict(zip(seen.fetched, outputs, strict=False))
+    wrong = CallPolicy(call, precision).judge(seen)
     return wrong and wrong.subject
 
 
@@ -73,10 +75,10 @@ def test_of_equal_elements_any_may_be_chosen():
     def pointing_at(place):
         return objection(aten.max_pool2d_with_indices.default, image, [2, 2], device=lambda top, at: [top, at + place])
 
-    assert [pointing_at(place) for place in (1, 2, 3, 4)] == [None, "output 1", None, "output 1"]
+    assert [pointing_at(place) for place in (1, 2, 3, 4)] == [None, "the input at the indices", None, "the result"]
 
 
 def test_saved_statistics_are_the_backends_own_affair():
     arguments = (aten.native_layer_norm.default, torch.randn(4, 6), [6], None, None, 1e-5)
     assert not objection(*arguments, device=lambda result, mean, inverse: [result, mean, inverse**-2])
-    assert objection(*arguments, device=lambda result, mean, inverse: [result * 1.01, mean, inverse]) == "output 0"
+    assert objection(*arguments, device=lambda result, mean, inverse: [result * 1.01, mean, inverse]) == "the result"

@@ -18,7 +18,7 @@ def test_findings_come_worst_first(run):
         ("leak", "job", "validation, on the device"),
     ]
     assert run.status == 1 and "return self.head(self.body(images))" in run.output
-    assert "Use the CPU: this job does not run rightly on sim." in run.output
+    assert "Use the CPU: this job gives wrong results on sim." in run.output
 
 
 @needs_sim

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from support import Project
 
-from torchvet.supervisor.tree import ProcessTree
+from torchvet.worker.output import Output
+from torchvet.worker.process_tree import ProcessTree
 
 HERE = Path(__file__).parent
 
@@ -60,10 +61,10 @@ class Lab:
         command = [*self.inside(own_hostname=True), str(HERE / "ray_node.py"), json.dumps([self.address, resources])]
         inherited = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
         own = {"NODE_HOSTNAME": name, "TORCHVET_HOME": str(scratch), **variables}
-        with (scratch / "log").open("wb") as log:
-            self._nodes[name] = tree = ProcessTree(command, {**inherited, **self.environment, **own}, log, scratch)
+        self._nodes[name] = tree = ProcessTree(command, {**inherited, **self.environment, **own}, scratch)
+        output = Output(tree.leader.stderr)
         announced = next((line for line in tree.leader.stdout if line.startswith(b"address ")), None)
-        assert announced, (scratch / "log").read_text()
+        assert announced, output.take(marks=1)
         self.address = announced.split()[1].decode()
 
     def kill_node(self, name):

@@ -7,8 +7,10 @@ from support import ROOT
 GIVEN = """
 import copy, torch
 from torch.nn.functional import cross_entropy as loss
-from torchvet.probes.course import Course, sgd
-from torchvet.probes.frameworks import Witness, classifier
+from torchvet.testing.course import Course
+from torchvet.testing.course import sgd
+from torchvet.testing.frameworks import Witness
+from torchvet.testing.frameworks import classifier
 
 course = Course(steps=4)
 model, loader = course.model(), course.loader()

@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import torchvet
 from torchvet.integrations.accelerate import make_accelerator
-from torchvet.probes.course import Course, sgd
-from torchvet.probes.oracle import Oracle
+from torchvet.oracle.assertions import Oracle
+from torchvet.testing.course import Course, sgd
 
 pytestmark = needs_sim
 

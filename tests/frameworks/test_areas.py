@@ -59,10 +59,10 @@ def test_lightning_starts_a_process_for_each_group(tmp_path):
     script = """
     import lightning, torch, torchvet
     from torchvet.integrations.lightning import trainer_kwargs
-    from torchvet.probes.course import sgd
-    from torchvet.probes.frameworks import quiet_trainer
-    from torchvet.probes.oracle import Oracle
-    from torchvet.probes.two_halves import Observed
+    from torchvet.testing.course import sgd
+    from torchvet.testing.frameworks import quiet_trainer
+    from torchvet.oracle.assertions import Oracle
+    from torchvet.testing.frameworks import Observed
     from torchvet.sim import devices
 
     devices.COUNT = 5

@@ -105,8 +105,8 @@ def sharded(lab, tmp_path_factory):
         @pytest.mark.parametrize("number", range(4))
         def test_alone(number, measured):
             import psutil
-            station = psutil.Process().parent().parent()
-            assert len(station.children()) == 1
+            actor = psutil.Process().parent().parent()
+            assert len(actor.children()) == 1
 
         def test_crash():
             segfault()
@@ -150,8 +150,9 @@ def test_like_devices_are_one_column_without_gaps(sharded):
     driver, _ = sharded
     script = """
 from pathlib import Path
-from torchvet.results.columns import columns_of
-from torchvet.results.reading import merge, read_results
+from torchvet.analysis.columns import columns_of
+from torchvet.results.reader import merge
+from torchvet.results.reader import read_results
 [column] = columns_of(merge(read_results(Path("out.jsonl")).runs))
 print(column.planned.total(), sum(len(device.checks) for device in column.devices), column.cut_short)
 """
@@ -251,7 +252,7 @@ def test_a_driver_without_the_device_trains_in_16_bits_on_a_worker(driver):
     """
     after = """
     assert module.net.seen == ("sim:0", torch.float16), module.net.seen
-    from torchvet.probes.oracle import Oracle
+    from torchvet.oracle.assertions import Oracle
     course.assert_learned(Oracle(torchvet.get_backend("cpu")), module.net.state_dict(), rounded_to=torch.float16)
     assert not hasattr(torch, "sim")
     for backend, devices in [("sim", 1), ("sim", 2), ("dml", 1)]:

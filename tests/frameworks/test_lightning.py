@@ -12,11 +12,10 @@ from torch.utils.data import DataLoader
 
 import torchvet
 from torchvet.integrations.lightning import fabric_kwargs, trainer_kwargs
-from torchvet.probes.course import Course, sgd
-from torchvet.probes.frameworks import Witness, classifier, quiet_trainer
-from torchvet.probes.oracle import Oracle
-from torchvet.probes.two_halves import Observed
+from torchvet.oracle.assertions import Oracle
 from torchvet.selection import inventory
+from torchvet.testing.course import Course, sgd
+from torchvet.testing.frameworks import Observed, Witness, classifier, quiet_trainer
 
 pytestmark = needs_sim
 TRAINER, FABRIC, _, BATCHES, GROUPS = recipes("frameworks.md")

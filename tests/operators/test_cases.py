@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchvet.errors import TorchvetError
-from torchvet.operators.catalogue import Entry, cases, entries_of
-from torchvet.plugin.messages import Check
-from torchvet.plugin.sharding import Shard
-from torchvet.results.operators import case_of
+from torchvet.results.cases import case_of
+from torchvet.runner.messages import Check
+from torchvet.runner.targets import Shard
+from torchvet.testing.operators.catalogue import Entry, cases, entries_of
 
 ENTRIES = [
     Entry("add", ["bool", "float32"], ["float32"], True, True, True),

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import torchvet
+from torchvet.calls.call import Call, LeftOut, Refused, Right, Wrong
 from torchvet.capabilities import Float32Precision, watch_warnings
-from torchvet.operators.judging import Judge, Refused, Right, Wrong
-from torchvet.operators.placement import Placement
-from torchvet.operators.trials import LeftOut, Trial
+from torchvet.testing.operators.examiner import Placement
+from torchvet.testing.operators.trial import Trial
 
 FULL = Float32Precision()
 TF32 = Float32Precision(matmul="tf32", convolution="tf32")
@@ -35,8 +35,8 @@ def judged(name, on_cpu, on_device, *args, precision=FULL, **fields):
         finally:
             kernels.pop()
 
-    trial = Trial(name, lambda *args: kernels[-1](*args), args, **fields)
-    return Judge(Host(), lambda: precision)(trial, watching)
+    call = Call(name, lambda *args: kernels[-1](*args), args, **fields)
+    return Trial(Host(), lambda: precision)(call, watching)
 
 
 def kind(finding):

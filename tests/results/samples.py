@@ -5,10 +5,10 @@ import json
 
 from click.testing import CliRunner
 
+from torchvet.analysis import tiers
+from torchvet.analysis.matrix import read_matrix
 from torchvet.cli.main import main
-from torchvet.results import tiers
-from torchvet.results.matrix import read_matrix
-from torchvet.results.reading import DeviceResults
+from torchvet.results.reader import DeviceResults
 from torchvet.results.records import BackendRecord, BenchRecord, CheckRecord
 
 HOSTILE = '</script><img src=x onerror="window.hacked=1"> <!-- [link](http://x) **b** a|b &amp; \x1b[31m \u202e \ud800'

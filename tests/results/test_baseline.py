@@ -4,8 +4,7 @@ import pytest
 from samples import backend, check
 
 from torchvet.errors import TorchvetError
-from torchvet.results.baseline import Baseline, Expectation, differs, standing
-from torchvet.results.conditions import Conditions, Setting
+from torchvet.results.baseline import Baseline, Conditions, Expectation, Setting, differs, standing
 
 FORMAT_1 = """{
   "format": 1,

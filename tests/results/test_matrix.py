@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from samples import check, matrix_of, rung, write_run
 
 import torchvet
-from torchvet.results import limits
-from torchvet.results.operators import support_map
-from torchvet.results.reading import merge, read_runs
+from torchvet.analysis.columns import MOST_COLUMNS
+from torchvet.results.cases import support_map
+from torchvet.results.reader import merge, read_runs
 from torchvet.results.vocabulary import OUTCOMES
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
@@ -124,7 +124,7 @@ def test_a_run_that_died_before_a_backend_is_said_to_have(tmp_path):
 
 def test_too_many_columns_are_refused(tmp_path):
     start, first, _ = write_run(tmp_path).read_text().splitlines()
-    others = [json.dumps(json.loads(first) | {"backend": f"b{n}", "device": str(n)}) for n in range(limits.COLUMNS)]
+    others = [json.dumps(json.loads(first) | {"backend": f"b{n}", "device": str(n)}) for n in range(MOST_COLUMNS)]
     (tmp_path / "many.jsonl").write_text("\n".join([start, *others]))
     with pytest.raises(torchvet.TorchvetError, match="501 columns, over the limit of 500"):
         matrix_of(tmp_path)

@@ -5,10 +5,10 @@ from pathlib import Path, PureWindowsPath
 import pytest
 from samples import backend, check, rung
 
-from torchvet.plugin.targets import shown_path
 from torchvet.results import privacy, text
-from torchvet.results.reading import read_results
-from torchvet.results.writing import ResultsWriter
+from torchvet.results.reader import read_results
+from torchvet.results.writer import ResultsWriter
+from torchvet.runner.targets import shown_path
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from samples import backend, check
 
 from torchvet.errors import TorchvetError
-from torchvet.results import limits
+from torchvet.results import reader
 from torchvet.results.baseline import Baseline
-from torchvet.results.reading import merge, read_results, results_files
+from torchvet.results.reader import merge, read_results, results_files
 from torchvet.results.text import anonymous, printable
-from torchvet.results.writing import ResultsWriter
+from torchvet.results.writer import ResultsWriter
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
 
@@ -128,20 +128,20 @@ def test_what_is_over_a_limit_is_refused_unread(tmp_path, monkeypatch):
         return tmp_path / name
 
     with pytest.raises(TorchvetError, match=r"big\.jsonl is over the limit of 2 GiB"):
-        read_results(of_size("big.jsonl", limits.RESULTS_FILE_BYTES + 1))
+        read_results(of_size("big.jsonl", reader.RESULTS_FILE_BYTES + 1))
     with pytest.raises(TorchvetError, match="line 1 is over the limit of 16 MiB for a line"):
-        read_results(of_size("big.jsonl", limits.RESULTS_FILE_BYTES))
+        read_results(of_size("big.jsonl", reader.RESULTS_FILE_BYTES))
     with pytest.raises(TorchvetError, match="the 3 results files are over the limit of 4 GiB"):
-        results_files([of_size(f"{name}.jsonl", limits.RESULTS_FILE_BYTES) for name in "abc"])
+        results_files([of_size(f"{name}.jsonl", reader.RESULTS_FILE_BYTES) for name in "abc"])
     with pytest.raises(TorchvetError, match="over the limit of 64 MiB"):
-        Baseline.read(of_size("baseline.json", limits.DOCUMENT_BYTES + 1))
-    monkeypatch.setattr(limits, "RESULTS_FILES", 3)
+        Baseline.read(of_size("baseline.json", 64 * 2**20 + 1))
+    monkeypatch.setattr(reader, "RESULTS_FILES", 3)
     with pytest.raises(TorchvetError, match="over the limit of 3 files"):
         results_files([tmp_path])
 
 
 def test_a_message_of_any_length_can_be_read_back(tmp_path):
-    path = write(tmp_path / "r.jsonl", backend(), check("a::x", "fail", f"start {'x' * limits.LINE_CHARACTERS} stack"))
+    path = write(tmp_path / "r.jsonl", backend(), check("a::x", "fail", f"start {'x' * reader.LINE_CHARACTERS} stack"))
     message = read_results(path).runs[0].records[-1].message
     assert message.startswith("start") and "characters left out" in message and message.endswith("stack")
 

@@ -6,7 +6,7 @@ import pytest
 from samples import backend, check, rung, torchvet
 from support import ROOT
 
-from torchvet.results.writing import ResultsWriter
+from torchvet.results.writer import ResultsWriter
 
 jsonschema = pytest.importorskip("jsonschema")
 PUBLISHED = json.loads((ROOT / "docs" / "results.schema.json").read_text(encoding="utf-8"))

@@ -1,8 +1,8 @@
 import pytest
 from samples import device
 
+from torchvet.analysis import tiers
 from torchvet.report.terminal import summary
-from torchvet.results import tiers
 
 
 def test_a_devices_name_is_no_markup_and_starts_no_line():
@@ -24,7 +24,7 @@ def test_a_devices_name_is_no_markup_and_starts_no_line():
 def test_one_check_decides_its_tier_and_those_above(outcome, status):
     blocker = tiers.members("training")[-1]
     results = device(dict.fromkeys(tiers.members("mixed-precision"), "pass") | {blocker: outcome})
-    assessed = tiers.assess(results.checks)
+    assessed = tiers.assess(results.backend, results.checks)
     assert [assessed[name].status for name in ("inference", "training", "mixed-precision")] == [
         "earned",
         status,

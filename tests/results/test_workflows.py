@@ -10,7 +10,7 @@ import pytest
 from samples import torchvet
 from support import ROOT, STAND_INS, needs_sim
 
-from torchvet.contract.registry import registered
+from torchvet.backend.registry import registered
 
 yaml = pytest.importorskip("yaml")
 WORKFLOWS = ROOT / ".github" / "workflows"

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import FREEZE, assert_one_clear_message, needs_sim
 
-from torchvet.bench.statistics import PROCESSES, ROUNDS
+from torchvet.analysis.speedup import PROCESSES, ROUNDS
 
 JOB = """
 import torch, torchvet

@@ -7,7 +7,7 @@ import psutil
 import pytest
 from support import CORE_CHECK, FREEZE, eventually, survivors
 
-from torchvet.plugin.runner import MOST_DEATHS
+from torchvet.runner.check_runner import MOST_DEATHS
 
 DEADLY_CHECKS = """
 import os, time

@@ -1,10 +1,10 @@
 """Made-up devices and results, for the branches that no device here can reach."""
 
-from torchvet.results import tiers
-from torchvet.results.identity import machine_id
-from torchvet.results.reading import DeviceResults
+from torchvet.analysis import tiers
+from torchvet.results.machine import machine_id
+from torchvet.results.reader import DeviceResults
 from torchvet.results.records import BackendRecord, BenchRecord, CheckRecord
-from torchvet.results.work import Work
+from torchvet.results.vocabulary import Work
 from torchvet.selection.inventory import Device
 
 VERSIONS = {"torch": "2.4.1", "driver": "31.0"}

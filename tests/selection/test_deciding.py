@@ -5,10 +5,9 @@ from machines import CROSSES_AT_8, VERSIONS, check, device, ladder, results, run
 
 from torchvet import BackendUnavailable, TorchvetError
 from torchvet.selection import inventory
-from torchvet.selection.deciding import decide
-from torchvet.selection.deriving import derive
-from torchvet.selection.judging import Job
-from torchvet.selection.saving import save
+from torchvet.selection.build_rules import derive, save
+from torchvet.selection.eligibility import Job
+from torchvet.selection.select import decide
 
 CUDA, DML = device("cuda"), device("dml")
 MATMUL = "tensors::test_matmul_is_right"

@@ -5,11 +5,8 @@ import pytest
 from machines import CROSSES_AT_8, device, ladder, results
 
 from torchvet import TorchvetError
-from torchvet.selection.deriving import derive
-from torchvet.selection.rules import Rules, read_rules
-from torchvet.selection.saving import save
-from torchvet.selection.schema import plain
-from torchvet.selection.sentences import describe
+from torchvet.selection.build_rules import derive, save
+from torchvet.selection.rules import Rules, describe, read_rules, to_json
 
 # As format 1 stored it. This file never changes.
 FORMAT_1 = Path(__file__).with_name("rules-format-1.json")
@@ -20,7 +17,8 @@ def rules_for(backend, speedups=CROSSES_AT_8, **options):
 
 
 def test_format_1_opens_whole():
-    assert plain(read_rules(FORMAT_1)) == json.loads(FORMAT_1.read_text())
+    again = json.loads(to_json(read_rules(FORMAT_1)))
+    assert again == json.loads(FORMAT_1.read_text()) | {"digest": again["digest"]}
 
 
 def test_rules_survive_the_file(tmp_path):
@@ -72,9 +70,9 @@ def test_the_default_file_keeps_the_devices_of_earlier_runs(tmp_path, monkeypatc
         (lambda text: text[:200], "not JSON"),
         (lambda text: "[]", "not a torchvet rules file"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "has format 2; this torchvet reads up to 1"),
-        (lambda text: text.replace('"machine"', '"other"'), r"devices\[0\].machine is missing"),
-        (lambda text: text.replace('"mode": "t', '"mode": "T'), r"rules\[0\].mode must be one of training"),
-        (lambda text: text.replace('"wins_from": ', '"wins_from": -'), r"rules\[0\].wins_from must be a number"),
+        (lambda text: text.replace('"machine"', '"other"'), r"devices.0.machine: Field required"),
+        (lambda text: text.replace('"mode": "t', '"mode": "T'), r"rules.0.mode: Input should be 'training'"),
+        (lambda text: text.replace('"wins_from": ', '"wins_from": -'), r"rules.0: .*finite and not negative"),
     ],
     ids=["cut short", "other JSON", "newer", "missing field", "bad mode", "bad number"],
 )

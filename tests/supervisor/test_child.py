@@ -9,14 +9,14 @@ import pytest
 from support import FREEZE, eventually, survivors
 
 from torchvet.errors import TorchvetError
-from torchvet.supervisor.child import Child, Died
-from torchvet.supervisor.limits import Limits, parse_size
+from torchvet.worker.limits import Limits, parse_size
+from torchvet.worker.supervisor import Child, Died
 
 MB = 2**20
 
 JOBS = """
 import multiprocessing, os, subprocess, sys, time
-from torchvet.supervisor.link import tick
+from torchvet.worker.link import tick
 
 def serve(link, request):
     time.sleep(request["cold_start"])
@@ -201,8 +201,8 @@ def test_a_killed_parent_leaves_no_frozen_child(project):
     parent = project.write(
         "parent.py",
         """
-        from torchvet.supervisor.child import Child
-        from torchvet.supervisor.limits import Limits
+        from torchvet.worker.supervisor import Child
+        from torchvet.worker.limits import Limits
 
         child = Child("jobs:serve", {"cold_start": 0}, Limits(60, 60, 2**32), {})
         print(child.receive()["pid"], flush=True)

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from torchvet import TorchvetError, Workload
-from torchvet.selection.judging import Job
-from torchvet.selection.sizing import sized
-from torchvet.workloads.ladders import BUILDERS
+from torchvet.selection.eligibility import Job
+from torchvet.selection.job_size import sized
+from torchvet.workloads.builtin import BUILDERS
 
 
 def work_of(model, batch=None, mode="training"):

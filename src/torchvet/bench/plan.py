@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from torchvet.errors import TorchvetError
+from torchvet.options import DEFAULT_BUDGET
 from torchvet.results.vocabulary import MODES, PRECISIONS, PRIMITIVE
+from torchvet.worker.link import Message, Request
 
 MODELS = ("mlp", "cnn", "transformer", "lstm")
 _DOUBLING = tuple(2**power for power in range(11))
@@ -28,7 +31,7 @@ _PRIMITIVE_SIZES = {
     "download": (1, 16, 256),
 }
 BUILT_IN = (*_SIZES, *_PRIMITIVE_SIZES)
-DEFAULT_BUDGET, FULL_BUDGET = 100.0, 1800.0
+FULL_BUDGET = 1800.0
 
 
 class Ladder(NamedTuple):
@@ -42,6 +45,18 @@ class Ladder(NamedTuple):
     @property
     def is_primitive(self) -> bool:
         return self.mode == PRIMITIVE
+
+
+@dataclass
+class TimeRung(Request[Message]):
+    workload: str
+    mode: str
+    precision: str
+    size: int | None
+    is_first: bool
+    # What the first process chose. That process gets None, and also checks the answer.
+    cpu_dtype: str | None
+    total_memory: int | None
 
 
 class Plan(NamedTuple):

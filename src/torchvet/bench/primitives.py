@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchvet.bench.steps import Place, read_back
-from torchvet.probes.oracle import CPU
-from torchvet.probes.precision import Arithmetic
-from torchvet.supervisor.link import tick
+from torchvet.bench.stopwatch import read_back
+from torchvet.calls.call import CPU
+from torchvet.oracle.tolerance import Arithmetic
+from torchvet.worker.link import tick
+from torchvet.workloads.step import Place
 
 _FLOATS_IN_A_MB = 2**18
 _CHAIN = 100

@@ -11,12 +11,11 @@ from click.core import ParameterSource
 
 from torchvet.cli import options
 from torchvet.errors import TorchvetError
-from torchvet.results.vocabulary import AREAS, CONDITIONS, TIERS
+from torchvet.options import BACKEND, CHECK, LIMITS, OUT, RAY
 
 # pytest's name for each option of ours that is not simply --vet-NAME.
 _PYTEST_NAMES = {
-    "backends": "--vet-backend",
-    "areas": "--vet-area",
+    **{plural: f"--vet-{name}" for name, plural in options.PLURALS.items()},
     "keyword": "-k",
     "markers": "-m",
     "junitxml": "--junitxml",
@@ -26,57 +25,20 @@ _PYTEST_NAMES = {
     "list_only": "--collect-only",
 }
 _RESUMED = (
-    "backends",
-    "checks",
-    "areas",
-    "level",
-    "shard",
-    "keyword",
-    "markers",
-    "seed",
-    "timeout",
-    "startup_timeout",
-    "max_memory",
-    "baseline",
-    "reruns",
-    "require_tier",
+    *("backends", "checks", "areas", "level", "shard", "keyword", "markers", "seed"),
+    *("timeout", "startup_timeout", "max_memory", "baseline", "reruns", "require_tier"),
 )
 
 
 @click.command()
 @click.argument("checks", nargs=-1)
-@options.backends
-@click.option(
-    "--area",
-    "areas",
-    multiple=True,
-    type=click.Choice(AREAS),
-    metavar="AREA",
-    help=f"Only this area; repeatable. One of: {', '.join(AREAS)}.",
-)
+@options.declared(BACKEND, *CHECK, RAY, *LIMITS)
 @click.option("-k", "keyword", metavar="EXPR", help="Only checks that match, as in pytest.")
-@options.level
-@click.option("--shard", metavar="I/N", help="Only the Ith of N parts of what is selected.")
-@options.ray
-@options.limits
-@click.option("--baseline", metavar="FILE", help="Fail only where outcomes differ from this baseline.")
-@click.option("--update-baseline", is_flag=True, help="Write the outcomes to the baseline.")
-@click.option(
-    "--update-for",
-    multiple=True,
-    type=click.Choice(CONDITIONS),
-    help="With --update-baseline: let changes hold only for this one as it is here; repeatable.",
-)
-@click.option("--reruns", type=int, metavar="N", help="Rerun an unexpected result up to N times, to name flakes.")
-@click.option("--require-tier", multiple=True, type=click.Choice(TIERS), help="Fail unless this tier is earned.")
 @click.option("--junitxml", metavar="FILE", help="Also write JUnit XML.")
-@click.option("--resume", is_flag=True, help="Complete the run in the results file.")
-@options.out(options.RESULTS_FOLDER / "check.jsonl", "The results file.", "FILE")
-@click.option("--seed", type=int, help="Vary the checks' random inputs. Default: 0.")
+@options.out(options.RESULTS_FOLDER / "check.jsonl", OUT.help, "FILE")
 @click.option("--list", "list_only", is_flag=True, help="List the selected checks, and run none.")
 @click.option("-x", "--exitfirst", is_flag=True, help="Stop at the first failure.")
 @click.option("-v", "--verbose", is_flag=True, help="Print a line for each check.")
-@click.option("--no-isolation", is_flag=True, help="Run in this process, unsupervised.")
 @click.option("--pdb", is_flag=True, help="Debug failures; implies --no-isolation.")
 def check(**chosen: Any) -> None:
     """Check backends for correctness.
@@ -90,7 +52,7 @@ def check(**chosen: Any) -> None:
         chosen["out"] = options.RESULTS_FOLDER / "rerun.jsonl"  # the whole run's results stay in place
     if chosen["resume"] and chosen["out"].is_file() and chosen["out"].stat().st_size:
         from torchvet.results.privacy import with_names
-        from torchvet.results.reading import read_results
+        from torchvet.results.reader import read_results
         from torchvet.results.text import map_text
 
         earlier = map_text(read_results(chosen["out"]).runs[-1].start.options, with_names)

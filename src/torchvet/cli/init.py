@@ -18,8 +18,8 @@ _STARTER = Path(__file__).with_name("starter")
 @options.out(Path(), "The root of your repository.", "DIR")
 def init(name: str, out: Path) -> None:
     """Start vetting a backend of your own: write an adapter and a GitHub Actions workflow for NAME."""
-    from torchvet.contract.registry import ALL
-    from torchvet.results.writing import replace_file, require_writable
+    from torchvet.backend.registry import ALL
+    from torchvet.results.writer import replace_file, require_writable
 
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name) or name.lower() == ALL:
         raise TorchvetError(

@@ -9,18 +9,11 @@ from typing import Any
 import click
 
 import torchvet
-from torchvet.cli.bench import bench
 from torchvet.cli.check import check
-from torchvet.cli.devices import devices
-from torchvet.cli.diff import diff
-from torchvet.cli.doctor import doctor
+from torchvet.cli.devices import devices, select
 from torchvet.cli.init import init
-from torchvet.cli.report import report
-from torchvet.cli.repro import repro
-from torchvet.cli.rules import rules
-from torchvet.cli.run import run
-from torchvet.cli.schema import schema
-from torchvet.cli.select import select
+from torchvet.cli.results import diff, report, repro, rules, schema
+from torchvet.cli.run import bench, doctor, run
 from torchvet.errors import TorchvetError
 
 # The status that pytest gives, so that the two ways of running agree.

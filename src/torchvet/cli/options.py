@@ -8,53 +8,35 @@ from typing import Any, TypeVar
 
 import click
 
-from torchvet.bench.plan import BUILT_IN, DEFAULT_BUDGET, Plan
-from torchvet.results.vocabulary import LEVELS, MODES, PRECISIONS
+from torchvet.options import BACKEND, BENCH, Option
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 RESULTS_FOLDER = Path("torchvet-results")
+PATH = click.Path(path_type=Path, readable=False)
+# The names under which results files have stored these options.
+PLURALS = {"backend": "backends", "area": "areas"}
 
-backends = click.option(
-    "--backend",
-    "backends",
-    multiple=True,
-    metavar="B",
-    help="A name (xpu), a name and index (dml:1), an adapter's .py file, or all (the default). Repeatable.",
-)
-ray = click.option("--ray", metavar="ADDRESS", help="Run on the nodes of this Ray cluster: auto, or its address.")
-level = click.option("--level", type=click.Choice(LEVELS), help="How deep to go. Default: standard.")
+
+def declared(*options: Option) -> Callable[[Command], Command]:
+    """An option that is not given is None, so that a resumed run can tell."""
+
+    def add(command: Command) -> Command:
+        for one in reversed(options):
+            kind = one.kind if isinstance(one.kind, type) else click.Choice(one.kind)
+            settings: dict[str, Any] = {"is_flag": True} if kind is bool else {"type": kind, "multiple": one.repeats}
+            words = one.help + " Default: all." * (one is BACKEND) + " Repeatable." * one.repeats
+            name = PLURALS.get(one.name, one.name.replace("-", "_"))
+            command = click.option(f"--{one.name}", name, metavar=one.metavar, help=words, **settings)(command)
+        return command
+
+    return add
 
 
 def out(default: Path, meaning: str, metavar: str) -> Callable[[Command], Command]:
-    path = click.Path(path_type=Path, readable=False)
-    return click.option("--out", type=path, default=default, show_default=True, metavar=metavar, help=meaning)
+    return click.option("--out", type=PATH, default=default, show_default=True, metavar=metavar, help=meaning)
 
 
-def limits(command: Command) -> Command:
-    for option in (
-        click.option("--max-memory", metavar="SIZE", help="Cap for a worker, such as 2GB. Default: 3/5 of RAM."),
-        click.option("--startup-timeout", type=float, metavar="S", help="The same while loading. Default: 5 timeouts."),
-        click.option("--timeout", type=float, metavar="S", help="Seconds allowed without progress. Default: 120."),
-    ):
-        command = option(command)
-    return command
-
-
-def bench_plan(command: Command) -> Command:
-    workloads = f"{', '.join(BUILT_IN)}, or FILE.py:FUNC. Repeatable. Default: the first four."
-    for option in (
-        click.option("--full", is_flag=True, help="Every workload, mode and precision, over whole ladders."),
-        click.option("--budget", type=float, metavar="S", help=f"Seconds a backend. Default: {DEFAULT_BUDGET:g}."),
-        click.option("--sizes", metavar="N,N", help="Time just these sizes, such as 1,4,16."),
-        click.option("--precision", "precisions", multiple=True, type=click.Choice(PRECISIONS), help="Repeatable."),
-        click.option("--mode", "modes", multiple=True, type=click.Choice(MODES), help="Repeatable."),
-        click.option("--workload", "workloads", multiple=True, metavar="W", help=workloads),
-    ):
-        command = option(command)
-    return command
-
-
-def take_plan(chosen: dict[str, Any]) -> Plan:
-    """Remove the options of `bench_plan` from those chosen."""
-    return Plan.of(*(chosen.pop(name) for name in ("workloads", "modes", "precisions", "sizes", "budget", "full")))
+def take_bench_options(chosen: dict[str, Any]) -> list[Any]:
+    """Remove them from those chosen, and return them in the order that `Plan.of` takes."""
+    return [chosen.pop(one.name) for one in BENCH]

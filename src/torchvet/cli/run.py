@@ -1,4 +1,4 @@
-"""`torchvet run`."""
+"""The commands that measure a machine: `run`, `bench` and `doctor`."""
 
 from __future__ import annotations
 
@@ -7,31 +7,32 @@ from typing import Any
 
 import click
 
+from torchvet.bench.plan import Plan, job_file
 from torchvet.cli import options
 from torchvet.cli.check import run_checks
-from torchvet.cli.report import FORMATS, write_report
-from torchvet.cli.rules import write_rules
+from torchvet.cli.results import FORMATS, write_report, write_rules
+from torchvet.errors import TorchvetError
+from torchvet.options import BACKEND, BENCH, JOBS, LEVEL, LIMITS, RAY
+from torchvet.results.vocabulary import PRECISIONS
+
+STEPS = 54
 
 
 @click.command()
-@options.backends
-@options.level
-@options.bench_plan
-@options.limits
+@options.declared(BACKEND, LEVEL, JOBS, *BENCH, *LIMITS)
 @options.out(options.RESULTS_FOLDER, "The folder for results and the report.", "DIR")
-def run(backends: tuple[str, ...], level: str | None, out: Path, **chosen: Any) -> None:
+def run(backends: tuple[str, ...], level: str | None, jobs: int | None, out: Path, **chosen: Any) -> None:
     """Check, benchmark, save the rules for "auto", and report, in one go."""
     from pytest import ExitCode
 
-    from torchvet.bench.inspection import checked_ladders
-    from torchvet.bench.running import probed, rivals, run_benchmarks
-    from torchvet.hosting.discovery import expand
+    from torchvet.bench.run import checked_ladders, rivals, run_benchmarks
     from torchvet.report.folder import require_report_folder
-    from torchvet.results.writing import require_results_path
-    from torchvet.selection.saving import require_rules_path
-    from torchvet.supervisor.limits import Limits
+    from torchvet.results.writer import require_results_path
+    from torchvet.selection.build_rules import require_rules_path
+    from torchvet.worker.discovery import expand
+    from torchvet.worker.limits import Limits
 
-    plan = options.take_plan(chosen)
+    plan = Plan.of(*options.take_bench_options(chosen))
     limits = Limits.of(**chosen)
     checks, benches = out / "check.jsonl", out / "bench.jsonl"
     require_results_path(checks)
@@ -40,14 +41,78 @@ def run(backends: tuple[str, ...], level: str | None, out: Path, **chosen: Any) 
     require_rules_path(None)
     specs = expand(backends or ["all"], limits, click.echo)
     ladders = checked_ladders(plan, limits)
-    status = run_checks([str(spec) for spec in specs], level=level, out=checks, **chosen)
+    status = run_checks([str(spec) for spec in specs], level=level, jobs=jobs, out=checks, **chosen)
     if status in (ExitCode.INTERRUPTED, ExitCode.INTERNAL_ERROR, ExitCode.USAGE_ERROR):
         raise SystemExit(status)
     results = [checks]
-    if hosts := probed(rivals(specs, backends), limits):
-        bench_status = run_benchmarks(hosts, ladders, plan, benches, click.echo)
+    if runners := rivals(specs, backends, limits):
+        bench_status = run_benchmarks(runners, ladders, plan, benches, click.echo)
         status = status or bench_status
         results.append(benches)
     write_report(results, out)
     write_rules(results, None)
+    raise SystemExit(status)
+
+
+@click.command()
+@options.declared(BACKEND, *BENCH, RAY, *LIMITS)
+@options.out(options.RESULTS_FOLDER / "bench.jsonl", "The results file.", "FILE")
+def bench(backends: tuple[str, ...], out: Path, ray: str | None, **chosen: Any) -> None:
+    """Time workloads against the CPU.
+
+    By default it looks for the size from which the device trains faster, in under two minutes a backend.
+    """
+    from torchvet.bench.run import checked_ladders, rivals, run_benchmarks
+    from torchvet.results.writer import require_results_path
+    from torchvet.worker.discovery import expand
+    from torchvet.worker.limits import Limits
+
+    plan = Plan.of(*options.take_bench_options(chosen))
+    limits = Limits.of(**chosen)
+    require_results_path(out)
+    if ray is None:
+        runners = rivals(expand(backends or ["all"], limits, click.echo), backends, limits)
+        status = run_benchmarks(runners, checked_ladders(plan, limits), plan, out, click.echo)
+    else:
+        from torchvet.fleet.bench import run_on_fleet
+
+        status = run_on_fleet(ray, backends, plan, chosen, out, click.echo)
+    click.echo(f"Results: {out}")
+    raise SystemExit(status)
+
+
+@click.command()
+@click.argument("job", metavar="FILE.py:FUNC")
+@click.option("--backend", required=True, metavar="B", help="A name (xpu), a name and index (dml:1), or a .py file.")
+@click.option(
+    "--steps", type=click.IntRange(min=18), default=STEPS, show_default=True, metavar="N", help="Steps in each phase."
+)
+@click.option(
+    "--slow",
+    type=click.FloatRange(min=0, min_open=True),
+    default=10.0,
+    show_default=True,
+    metavar="S",
+    help="Seconds from which a first batch, a first step or a stall is a finding.",
+)
+@click.option("--precision", type=click.Choice(PRECISIONS), default=PRECISIONS[0], show_default=True)
+@options.declared(*LIMITS)
+@options.out(options.RESULTS_FOLDER / "doctor.jsonl", "The results file.", "FILE")
+def doctor(job: str, backend: str, steps: int, slow: float, precision: str, out: Path, **limits: Any) -> None:
+    """Find out why a job freezes, leaks or goes wrong on a device.
+
+    FUNC returns a torchvet.Workload, or a LightningModule with its loaders.
+    """
+    from torchvet.doctor.run import run_doctor
+    from torchvet.results.writer import require_results_path
+    from torchvet.worker.discovery import expand
+    from torchvet.worker.limits import Limits
+
+    if backend.strip().lower() == "all":
+        raise TorchvetError("the doctor examines one device: name it, as in --backend dml:1")
+    job, chosen = job_file(job), Limits.of(**limits)
+    require_results_path(out)
+    [spec] = expand([backend], chosen, click.echo)
+    status = run_doctor(job, spec, chosen, steps, slow, precision, out, click.echo)
+    click.echo(f"Results: {out}")
     raise SystemExit(status)

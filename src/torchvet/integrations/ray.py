@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchvet.contract.registry import parse_spec
+from torchvet.backend.registry import parse_spec
 from torchvet.errors import BackendUnavailable, TorchvetError
 from torchvet.extras import framework
-from torchvet.fleet.cluster import living_nodes
-from torchvet.fleet.resources import as_options, claims, why_unclaimed
+from torchvet.fleet.cluster import as_options, claims, living_nodes, why_unclaimed
 
 __all__ = ["remote_options"]
 

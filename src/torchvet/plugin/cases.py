@@ -12,11 +12,11 @@ from functools import cache
 
 from _pytest.mark.expression import Expression
 
-from torchvet.operators.catalogue import Entry, cases
-from torchvet.plugin.messages import Check, labelled
 from torchvet.plugin.settings import Settings
-from torchvet.results.operators import TEMPLATES
+from torchvet.results.cases import TEMPLATES
 from torchvet.results.vocabulary import AREAS
+from torchvet.runner.messages import Check, labelled
+from torchvet.testing.operators.catalogue import Entry, cases
 
 # As words of `-k`, these are part of no entry's name. "tensors" is.
 _NOT_IN_CASES = frozenset(AREAS) - {"tensors"}

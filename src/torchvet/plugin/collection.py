@@ -1,19 +1,22 @@
-"""Collecting checks, in the process that has the backend."""
+"""Collecting checks in the process that has the backend, and their stand-ins in the parent's session."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import cache
+from itertools import groupby
 from types import ModuleType
+from typing import Any
 
 import pytest
 from _pytest.pathlib import import_path
 
 from torchvet.bundled import CONFORMANCE
-from torchvet.plugin.messages import Check
-from torchvet.plugin.targets import shown_path
 from torchvet.results.vocabulary import AREAS, OTHER_AREA
+from torchvet.runner.messages import Check, labelled
+from torchvet.runner.pool import Pool
+from torchvet.runner.targets import shown_path
 
 _shown_path = cache(shown_path)
 
@@ -22,6 +25,7 @@ def register_markers(config: pytest.Config) -> None:
     for area in AREAS:
         config.addinivalue_line("markers", f"{area}: a torchvet check of the area {area}")
     config.addinivalue_line("markers", "requires(*needs): capabilities or dtypes that a torchvet check needs")
+    config.addinivalue_line("markers", "alone: no other torchvet check runs beside this one, even with --jobs")
     config.addinivalue_line("markers", "level(name): the lowest level at which a torchvet check runs")
 
 
@@ -84,3 +88,54 @@ def describe(item: pytest.Item | pytest.Collector) -> Check:
         promise=" ".join(((function and function.__doc__) or "").split("\n\n")[0].split()),
         markers=names,
     )
+
+
+class RemoteCheck(pytest.Item):
+    def __init__(self, *, check: Check, pool: Pool, **node: Any) -> None:
+        super().__init__(**node)
+        self.check = check
+        self.pool = pool
+        self.extra_keyword_matches.add(check.id)
+
+    def runtest(self) -> None:
+        raise pytest.UsageError("another plugin took over the run loop; turn it off, or use `torchvet check`")
+
+
+class RemoteFile(pytest.Collector):
+    def __init__(self, *, checks: list[Check], pool: Pool, label: str | None, **node: Any) -> None:
+        super().__init__(**node)
+        self._checks = checks
+        self._pool = pool
+        self._label = label
+
+    def collect(self) -> Iterator[RemoteCheck]:
+        for check in self._checks:
+            name = labelled(check.nodeid.partition("::")[2], self._label)
+            nodeid = f"{self.nodeid}::{name}"
+            item = RemoteCheck.from_parent(self, name=name, nodeid=nodeid, check=check, pool=self._pool)
+            for marker in check.markers:
+                item.add_marker(_marker(self.config, marker))
+            yield item
+
+
+def remote_files(session: pytest.Session, pool: Pool, checks: Sequence[Check], label: str | None) -> list[RemoteFile]:
+    return [
+        RemoteFile.from_parent(
+            session,
+            name=path.rpartition("/")[2],
+            nodeid=path,
+            path=session.config.rootpath / path,
+            checks=list(in_file),
+            pool=pool,
+            label=label,
+        )
+        for path, in_file in groupby(checks, key=lambda check: check.nodeid.partition("::")[0])
+    ]
+
+
+@cache
+def _marker(config: pytest.Config, name: str) -> pytest.MarkDecorator:
+    if not any(line.startswith((f"{name}:", f"{name}(")) for line in config.getini("markers")):
+        config.addinivalue_line("markers", f"{name}: a marker of a torchvet check")
+    marker: pytest.MarkDecorator = getattr(pytest.mark, name)
+    return marker

@@ -7,15 +7,16 @@ from typing import Any
 import pytest
 import torch
 
+from torchvet.backend.contract import CAPABILITIES, Backend
+from torchvet.backend.registry import Spec
+from torchvet.calls.call import dtype_name
 from torchvet.checks import unsupported
-from torchvet.contract.backend import CAPABILITIES, Backend
-from torchvet.contract.registry import Spec
-from torchvet.operators.examiner import Examiner, Order
-from torchvet.probes.fresh_process import FreshProcess
-from torchvet.probes.oracle import Oracle, OwnFault, dtype_name
-from torchvet.probes.ranks import Ranks
-from torchvet.results.operators import AREA, Case, case_of
-from torchvet.supervisor.limits import Limits
+from torchvet.oracle.assertions import Oracle
+from torchvet.oracle.judge import OwnFault
+from torchvet.results.cases import AREA, Case, case_of
+from torchvet.testing.operators.examiner import Examiner, Order
+from torchvet.testing.processes import FreshProcess, Ranks
+from torchvet.worker.limits import Limits
 
 MEASURED = pytest.StashKey[dict[str, Any]]()
 ORDER = pytest.StashKey[Order]()

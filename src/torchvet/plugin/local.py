@@ -3,59 +3,74 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from typing import TYPE_CHECKING
 
 import pytest
 
-from torchvet.contract.loading import apply_environment, find_adapter
-from torchvet.contract.registry import Spec
+from torchvet.backend.loader import apply_environment, find_adapter
+from torchvet.backend.registry import Spec
 from torchvet.errors import BackendUnavailable
-from torchvet.hosting.guest import identify, open_and_name, try_features
-from torchvet.hosting.host import DEFAULT_ENVIRONMENT, backend_record
-from torchvet.operators.catalogue import Entry, entries_of
 from torchvet.plugin.collection import case_item, describe
-from torchvet.plugin.messages import Check, Verdict
-from torchvet.results.operators import TEMPLATES
-from torchvet.supervisor.limits import Limits
+from torchvet.results.cases import TEMPLATES
+from torchvet.results.vocabulary import Outcome
+from torchvet.runner.check_runner import check_seed
+from torchvet.runner.messages import Check, Verdict
+from torchvet.testing.operators.catalogue import Entry, entries_of
+from torchvet.worker.limits import Limits
+from torchvet.worker.worker import DEFAULT_ENVIRONMENT, backend_record
+from torchvet.worker.worker_main import identify, open_and_name, try_features
 
 if TYPE_CHECKING:
-    from torchvet.plugin.execution import Executor
+    from torchvet.plugin.executor import Executor
 
 
 class LocalRunner:
-    def __init__(self, config: pytest.Config, spec: Spec, limits: Limits) -> None:
-        self.spec = spec
+    """A lane in this very process."""
+
+    node_id, place = None, "This process"
+
+    def __init__(self, config: pytest.Config, spec: Spec, limits: Limits, seed: int) -> None:
+        # By check id. pytest has collected them here.
+        self.items: dict[str, pytest.Item] = {}
+        self._seed = seed
         self._executor: Executor | None = None
         self._poisoned = False
         for name, value in DEFAULT_ENVIRONMENT.items():
             os.environ.setdefault(name, value)
-        adapter = find_adapter(spec)
-        apply_environment(adapter)
-        facts = identify(adapter, spec)
+        facts = {"backend": spec.label(spec.source)}
         try:
+            adapter = find_adapter(spec)
+            apply_environment(adapter)
+            facts |= identify(adapter, spec)
             backend = open_and_name(adapter, spec, facts.update)
             facts |= try_features(backend)
         except BackendUnavailable as error:
-            self.record = backend_record(facts, unavailable=str(error))
+            self.record = backend_record(facts, error)
             return
         self.record = backend_record(facts)
 
-        from torchvet.plugin import execution  # imports torch, which had to wait for the environment
+        from torchvet.plugin import executor  # imports torch, which had to wait for the environment
 
-        self._executor = execution.Executor(config, backend, spec, limits)
+        self._executor = executor.Executor(config, backend, spec, limits)
 
-    def entries(self) -> list[Entry]:
-        from torchvet.operators import opinfo
+    def checks(self) -> tuple[list[Check], list[str]]:
+        return list(map(describe, self.items.values())), []
 
-        return entries_of(self.record.versions["torch"], opinfo.entries)
+    def entries(self) -> tuple[list[Entry], list[str]]:
+        from torchvet.testing.operators import opinfo
 
-    def run(self, item: pytest.Item, seed: int) -> Verdict:
+        return entries_of(self.record.versions["torch"], opinfo.entries), []
+
+    def run(self, check: Check, workers: int, reruns: int, rerun_on: Collection[Outcome]) -> list[Verdict]:
         if self._executor is None or self._poisoned:
-            return Verdict("notrun", "the device stopped working, and without isolation it cannot be restarted")
-        verdict = self._executor.run(item, seed)
+            return [Verdict("notrun", "the device stopped working, and without isolation it cannot be restarted")]
+        verdict = self._executor.run(self.items[check.id], check_seed(check, self._seed))
         self._poisoned = verdict.poisoned
-        return verdict
+        return [verdict]
+
+    def close(self) -> None:
+        """A loaded backend cannot be taken out of a process."""
 
 
 class LocalCases:

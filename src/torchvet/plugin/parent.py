@@ -1,33 +1,35 @@
-"""The parent's half of a run: it stands in for the workers' checks, and keeps the books."""
+"""The parent's half of a run: it stands in for the workers' checks, and has them run and recorded."""
 
 from __future__ import annotations
 
 import gc
 import sys
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
-from torchvet.contract.registry import Spec
+from torchvet.backend.registry import Spec
 from torchvet.errors import TorchvetError
-from torchvet.hosting.discovery import expand
 from torchvet.plugin import relay
 from torchvet.plugin.cases import Expansion
-from torchvet.plugin.collection import ExtraNodes, describe, register_markers, suite_modules
-from torchvet.plugin.ledger import Ledger
+from torchvet.plugin.collection import ExtraNodes, RemoteCheck, describe, register_markers, remote_files, suite_modules
 from torchvet.plugin.local import LocalCases, LocalRunner
-from torchvet.plugin.messages import Check, Verdict
-from torchvet.plugin.nodes import RemoteCheck, remote_files
-from torchvet.plugin.runner import Runner, SupervisedRunner, check_seed
 from torchvet.plugin.settings import Settings
-from torchvet.plugin.targets import SUITE
 from torchvet.results.records import CheckRecord
 from torchvet.results.text import printable
-from torchvet.results.writing import require_writable
+from torchvet.results.vocabulary import OUTCOMES, WENT_WRONG
+from torchvet.results.writer import require_writable
+from torchvet.runner.check_runner import CheckRunner, check_seed
+from torchvet.runner.messages import Check, Verdict
+from torchvet.runner.pool import CheckLane, Pool, phases
+from torchvet.runner.recorder import RunRecorder
+from torchvet.runner.scheduler import STOPPED_EARLY, Ended, LaneLost, Scheduler
+from torchvet.runner.targets import SUITE
+from torchvet.worker.discovery import expand
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
@@ -37,14 +39,12 @@ MOST_RERUN = 100
 
 
 class ConformanceRun:
-    ledger_class: type[Ledger] = Ledger
-
     def __init__(self, config: pytest.Config) -> None:
         option = config.option
         self._config = config
         self._say = partial(relay.say, config)
         self._settings = Settings.of(config)
-        self._ledger = self.ledger_class(
+        self._recorder = RunRecorder(
             self._settings.out,
             option.vet_resume,
             self._settings.baseline,
@@ -53,15 +53,18 @@ class ConformanceRun:
         )
         if junit := getattr(option, "xmlpath", None):
             require_writable(Path(junit).expanduser())
-        self._runners: list[Runner] = []
-        self._checks: dict[pytest.Item, tuple[Runner, Check]] = {}
+        self._pools: list[Pool] = []
+        self._local_runners: list[CheckRunner] = []
+        # The checks that each lane has run.
+        self._counts = Counter[CheckLane]()
+        self._checks: dict[pytest.Item, tuple[Pool, Check]] = {}
         # Templates and cases that exist, but were left out before they became items.
-        self._uncollected: list[tuple[Runner, Check]] = []
-        self._local_cases = LocalCases(lambda templates: self._expand(self._runners[0], templates, None))
+        self._uncollected: list[tuple[Pool, Check]] = []
+        self._local_cases = LocalCases(lambda templates: self._expand(self._pools[0], templates, None))
         self._other_shards: list[pytest.Item] = []
         # Why the rest of a backend's checks were not run.
         self._gave_up: dict[str, str] = {}
-        self._unexpected: Counter[Runner] = Counter()
+        self._unexpected: Counter[Pool] = Counter()
         self._finished = False
         register_markers(config)
         config.add_cleanup(self._kill_workers)
@@ -84,57 +87,67 @@ class ConformanceRun:
     def _collect_supervised(self, session: pytest.Session, specs: list[Spec]) -> None:
         settings = self._settings
         echo = (lambda text: print(text, end="", file=sys.stderr)) if settings.shows_output else None
+        arguments = (settings.limits, settings.targets, self._config.rootpath, settings.seed, echo)
+        listed = {}
         for spec in specs:
-            runner = SupervisedRunner(
-                spec, settings.limits, settings.targets, self._config.rootpath, settings.seed, echo
+            self._local_runners.append(first := CheckRunner(spec, *arguments))
+            pool = Pool(spec, [first])
+            listed[pool] = pool.checks()
+            if len(specs) > 1:
+                first.worker.kill()  # only one worker at a time may hold a device
+            self._local_runners += (
+                others := [CheckRunner(spec, *arguments, first.record) for _ in range(1, settings.jobs)]
             )
-            if len(specs) > 1:
-                runner.kill()  # only one worker at a time may hold a device
-            self._admit(runner)
-        files = []
-        for admitted in self._runners:
-            assert isinstance(admitted, SupervisedRunner)
-            label = admitted.record.backend if len(self._runners) > 1 else None
-            files += remote_files(session, admitted, self._expand(admitted, admitted.checks, label), label)
-            if len(specs) > 1:
-                admitted.kill()
+            self._admit(pool)
+            pool.lanes += others
+        self._collect_pools(session, listed)
+
+    def _collect_pools(self, session: pytest.Session, listed: Mapping[Pool, Sequence[Check]]) -> None:
+        files, names = [], Counter[str]()
+        for pool in self._pools:
+            names[name := pool.record.backend] += 1
+            label = None if len(self._pools) == 1 else name if names[name] == 1 else f"{name}#{names[name]}"
+            files += remote_files(session, pool, self._expand(pool, listed[pool], label), label)
+            if label:
+                pool.lanes[0].close()
         self._config.pluginmanager.register(ExtraNodes(files))
         session.perform_collect([])
 
-    def _expand(self, runner: Runner, checks: Sequence[Check], label: str | None) -> list[Check]:
-        expansion = Expansion(checks, runner.entries, self._settings, label)
-        self._uncollected += [(runner, check) for check in expansion.uncollected]
+    def _expand(self, pool: Pool, checks: Sequence[Check], label: str | None) -> list[Check]:
+        expansion = Expansion(checks, pool.entries, self._settings, label)
+        self._uncollected += [(pool, check) for check in expansion.uncollected]
         return expansion.to_collect
 
     def _collect_here(self, session: pytest.Session, specs: list[Spec]) -> None:
         if len(specs) > 1:
             raise TorchvetError("without isolation only one backend can be checked: a process holds only one")
-        runner = LocalRunner(self._config, specs[0], self._settings.limits)
-        self._admit(runner)
+        runner = LocalRunner(self._config, specs[0], self._settings.limits, self._settings.seed)
+        self._admit(Pool(specs[0], [runner]))
         targets = self._settings.targets
         self._config.option.importmode = "importlib"
         if runner.record.available and targets.uses_suite:
             self._config.pluginmanager.register(ExtraNodes(suite_modules(session)))
             self._config.pluginmanager.register(self._local_cases)
         session.perform_collect(targets.own_paths if runner.record.available else [])
+        runner.items = {check.id: item for item, (_, check) in self._checks.items()}
 
-    def _admit(self, runner: Runner) -> None:
-        record = runner.record
-        for other in self._runners:
-            if other.record.adapter == record.adapter and other.spec.source != runner.spec.source:
-                raise TorchvetError(f"{other.spec} and {runner.spec} are both named {record.adapter!r}")
-        if record.device not in self._ledger.devices:  # it may be named twice, as by `xla` and `xla:0`
-            self._runners.append(runner)
-            self._ledger.admit(record)
+    def _admit(self, pool: Pool) -> None:
+        record = pool.record
+        for other in self._pools:
+            if other.record.adapter == record.adapter and other.spec.source != pool.spec.source:
+                raise TorchvetError(f"{other.spec} and {pool.spec} are both named {record.adapter!r}")
+        if record.device not in self._recorder.devices:  # it may be named twice, as by `xla` and `xla:0`
+            self._pools.append(pool)
+            self._recorder.admit(pool)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         for item in items:
-            remote = isinstance(item, RemoteCheck) and (item.runner, item.check)
-            self._checks[item] = remote or (self._runners[0], self._local_cases.checks.get(item) or describe(item))
+            remote = isinstance(item, RemoteCheck) and (item.pool, item.check)
+            self._checks[item] = remote or (self._pools[0], self._local_cases.checks.get(item) or describe(item))
         known = [(self._checks[item][1], item.nodeid) for item in items]
         known += [(check, check.nodeid) for _, check in self._uncollected]
-        if known and not any(self._problems(runner) for runner in self._runners):
+        if known and not any(pool.problems for pool in self._pools):
             self._settings.targets.require_matches(known)
         self._keep(items, lambda item: self._settings.selects(self._checks[item][1], item.nodeid))
         yield  # to `-k` and `-m`
@@ -150,9 +163,9 @@ class ConformanceRun:
         return unwanted
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        from torchvet.report.wording import introduce
+        from torchvet.report.sentences import introduce
 
-        return [introduce(runner.record) for runner in self._runners if runner.record.available]
+        return [introduce(pool.record) for pool in self._pools if pool.record.available]
 
     # Running
 
@@ -174,69 +187,81 @@ class ConformanceRun:
             raise session.Interrupted(session.shouldstop)
         return True
 
-    def _open_books(self, session: pytest.Session) -> list[tuple[pytest.Item, Runner, Check]]:
+    def _open_results(self, session: pytest.Session) -> list[tuple[pytest.Item, Pool, Check]]:
         # Other plugins may reorder checks, but those of one backend stay together.
-        items = sorted(session.items, key=lambda item: self._runners.index(self._checks[item][0]))
+        items = sorted(session.items, key=lambda item: self._pools.index(self._checks[item][0]))
         plan = [(item, *self._checks[item]) for item in items]
-        options = self._settings.recorded(list(dict.fromkeys(runner.spec for runner in self._runners)))
-        elsewhere = [(runner.record, check) for runner, check in map(self._checks.__getitem__, self._other_shards)]
-        self._ledger.open(options, [(runner.record, check) for _, runner, check in plan], elsewhere)
-        if (writer := self._ledger.writer) and writer.moved_to:
-            self._say(f"The earlier {writer.path} is kept as {writer.moved_to.name}.")
+        options = self._settings.recorded(list(dict.fromkeys(pool.spec for pool in self._pools)))
+        elsewhere = [(pool.record, check) for pool, check in map(self._checks.__getitem__, self._other_shards)]
+        self._recorder.open(options, [(pool.record, check) for _, pool, check in plan], elsewhere, self._say)
         gc.freeze()  # or the collector walks every check, again and again
         return plan
 
     def _run_checks(self, session: pytest.Session) -> None:
-        plan = self._open_books(session)
-        for position, (item, runner, check) in enumerate(plan):
-            if session.shouldfail or session.shouldstop:
-                if not self._ledger.recall(runner.record, check):
-                    self._ledger.enter(runner.record, check, [Verdict("notrun", "the run was stopped early")], 0)
-                continue
-            self._run_check(item, runner, check)
-            is_last = position + 1 == len(plan) or plan[position + 1][1] is not runner
-            if is_last and isinstance(runner, SupervisedRunner):
-                runner.close()
+        items: dict[tuple[Pool, str], pytest.Item] = {}
+        work: dict[Pool, list[Check]] = {pool: [] for pool in self._pools if pool.record.available}
+        for item, pool, check in self._open_results(session):
+            if earlier := self._recorder.recall(pool.record, check):
+                self._announce(item, check)
+                self._relay(item, pool, check, earlier)
+                for runner in pool.lanes if earlier.outcome == "pass" else ():
+                    if isinstance(runner, CheckRunner):
+                        runner.last_passed = check
+            else:
+                items[pool, check.id] = item
+                work[pool].append(check)
+        is_fleet = self._config.option.vet_ray is not None
+        is_serial = self._settings.jobs == 1 and not is_fleet
+        lanes = [lane for pool in work for lane in pool.lanes]
 
-    def _run_check(self, item: pytest.Item, runner: Runner, check: Check) -> None:
-        assert isinstance(runner, SupervisedRunner | LocalRunner)
-        self._announce(item, check)
-        record = self._ledger.recall(runner.record, check)
-        if record is None:
-            seed = check_seed(check, self._settings.seed)
-            verdict = runner.run(check) if isinstance(runner, SupervisedRunner) else runner.run(item, seed)
-            record = self._ledger.enter(runner.record, check, self._with_reruns(runner, check, verdict), seed)
-            if record.outcome == "notrun":
-                self._gave_up[record.backend] = record.message
-        elif record.outcome == "pass" and isinstance(runner, SupervisedRunner):
-            runner.last_passed = check
-        self._relay(item, runner, check, record)
+        def perform(at_once: int, pool: Pool, lane: CheckLane, check: Check) -> list[Verdict]:
+            if is_serial:  # so that a check that hangs can be seen
+                self._announce(items[pool, check.id], check)
+            reruns = self._settings.reruns if self._unexpected[pool] < MOST_RERUN else 0
+            rerun_on = [one for one in OUTCOMES if reruns and self._recorder.is_unexpected(pool.record, check, one)]
+            workers = min(at_once, sum(other.node_id == lane.node_id for other in lanes))
+            verdicts = lane.run(check, workers, reruns, rerun_on)
+            if verdicts[0].outcome == "notrun":
+                raise LaneLost(verdicts[0].message)
+            return verdicts
+
+        pools = {pool: pool.lanes for pool in work}
+        scheduler = Scheduler(pools, self._say, lambda: bool(session.shouldfail or session.shouldstop))
+        for at_once, share in phases(work, len(lanes) if is_fleet else self._settings.jobs):
+            for ended in scheduler.run(share, partial(perform, at_once), at_once):
+                self._enter(items[ended.pool, ended.task.id], ended, is_announced=is_serial and ended.result)
+
+    def _enter(self, item: pytest.Item, ended: Ended, *, is_announced: bool) -> None:
+        pool, lane, check, verdicts, reason = ended
+        seed = check_seed(check, self._settings.seed)
+        record = self._recorder.enter(pool.record, lane.record, check, verdicts or [Verdict("notrun", reason)], seed)
+        if verdicts:
+            self._counts[lane] += 1
+            if self._settings.reruns and self._recorder.is_unexpected(pool.record, check, verdicts[0].outcome):
+                self._unexpected[pool] += 1
+        elif reason == STOPPED_EARLY:
+            return
+        else:
+            self._gave_up[record.backend] = record.message
+        if lane.node_id and record.outcome in WENT_WRONG:
+            record = record.model_copy(update={"message": f"{record.message}\n\nThis was {lane.place}."})
+        if not is_announced:
+            self._announce(item, check)
+        self._relay(item, pool, check, record)
 
     def _announce(self, item: pytest.Item, check: Check) -> None:
         self._config.hook.pytest_runtest_logstart(nodeid=item.nodeid, location=check.location(item.name))
 
-    def _relay(self, item: pytest.Item, runner: Runner, check: Check, record: CheckRecord) -> None:
-        rerun = self._settings.rerun(runner.spec)
-        relay.relay_check(item, check, record, self._ledger.expectation(record), rerun, self._settings.out)
-
-    def _with_reruns(self, runner: Runner, check: Check, first: Verdict) -> list[Verdict]:
-        reruns = self._settings.reruns
-        if (
-            reruns
-            and isinstance(runner, SupervisedRunner)
-            and self._ledger.is_unexpected(runner.record, check, first.outcome)
-        ):
-            self._unexpected[runner] += 1
-            if self._unexpected[runner] <= MOST_RERUN:
-                return runner.attempts(check, first, reruns)
-        return [first]
+    def _relay(self, item: pytest.Item, pool: Pool, check: Check, record: CheckRecord) -> None:
+        rerun = self._settings.rerun(pool.spec)
+        relay.relay_check(item, check, record, self._recorder.expectation(record), rerun, self._settings.out)
 
     def _objections(self) -> Iterator[tuple[str, str, str]]:
         """Each reason, beside the checks' own outcomes, for which the run must not succeed."""
-        from torchvet.report.wording import tier_sentence, unavailability
+        from torchvet.report.sentences import tier_sentence, unavailability
 
-        for runner in self._runners:
-            record, problems = runner.record, self._problems(runner)
+        for pool in self._pools:
+            record, problems = pool.record, pool.problems
             if not record.available:
                 yield "backend_is_available", record.backend, unavailability(record)
             if problems:
@@ -249,24 +274,21 @@ class ConformanceRun:
                 )
             if self._config.option.collectonly:
                 continue
-            if refused := self._ledger.refused_essentials(record):
+            if refused := self._recorder.refused_essentials(record):
                 message = _listing("the backend lacks what ordinary training needs", refused)
                 yield "ordinary_training_is_supported", record.backend, message
-            if blocked := self._ledger.blocked_by_unreported_defects(record):
+            if blocked := self._recorder.blocked_by_unreported_defects(record):
                 message = _listing("a basic feature is broken, and its own check is not in this run", blocked)
                 yield "basic_features_work", record.backend, message
             whole_suite = self._settings.targets.uses_suite and not problems
             known = (*self._checks.values(), *self._uncollected)
-            existing = {check.id for owner, check in known if owner is runner} if whole_suite else None
-            if missing := self._ledger.settle_baseline(record, existing):
+            existing = {check.id for owner, check in known if owner is pool} if whole_suite else None
+            if missing := self._recorder.settle_baseline(record, existing):
                 message = "\n  ".join(["missing: the baseline lists checks that do not exist", *missing])
                 yield "baseline_checks_exist", record.backend, message
         if not self._config.option.collectonly:
-            for record, tier in self._ledger.unearned(self._settings.required_tiers):
+            for record, tier in self._recorder.unearned(self._settings.required_tiers):
                 yield f"tier_{tier.name.replace('-', '_')}_is_earned", record.backend, tier_sentence(tier)
-
-    def _problems(self, runner: Runner) -> list[str]:
-        return runner.problems if isinstance(runner, SupervisedRunner) else []
 
     # Reporting
 
@@ -277,10 +299,14 @@ class ConformanceRun:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._kill_workers()
-        if session.exitstatus == 0 and not (self._config.option.collectonly or self._ledger.anything_executed()):
+        if session.exitstatus == 0 and not (self._config.option.collectonly or self._recorder.anything_executed()):
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
-        if self._ledger.writer:
-            self._ledger.writer.close(int(session.exitstatus) if self._finished else None)
+        try:
+            if self._recorder.writer:
+                self._recorder.writer.close(int(session.exitstatus) if self._finished else None)
+        except TorchvetError as error:
+            self._say(f"ERROR: {error}")
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter, exitstatus: int) -> None:
         if self._config.option.collectonly or exitstatus == pytest.ExitCode.USAGE_ERROR:
@@ -288,25 +314,27 @@ class ConformanceRun:
         from torchvet.report.terminal import summary
 
         terminalreporter.section("torchvet")
-        terminalreporter.write(summary(self._ledger.devices.values(), colour=terminalreporter.hasmarkup))
-        if not self._ledger.anything_executed():
+        terminalreporter.write(summary(self._recorder.devices.values(), colour=terminalreporter.hasmarkup))
+        if not self._recorder.anything_executed():
             terminalreporter.line("No check was executed, so nothing is known.", red=True)
-        for runner, count in self._unexpected.items():
+        for pool, count in self._unexpected.items():
             if count > MOST_RERUN:
                 terminalreporter.line(
-                    f"{runner.record.backend}: only {MOST_RERUN} of {count} unexpected results were rerun."
+                    f"{pool.record.backend}: only {MOST_RERUN} of {count} unexpected results were rerun."
                 )
-        for name in self._ledger.reasons_to_review:
+        for name in self._recorder.reasons_to_review:
             terminalreporter.line(f"Baseline: {printable(name)} has a new outcome and keeps its reason; review it.")
-        if self._ledger.recalled:
-            terminalreporter.line(f"Resumed: {self._ledger.recalled} of these results are from the earlier run.")
-        if self._ledger.writer:
-            terminalreporter.line(f"Results: {self._ledger.writer.path}")
+        if self._recorder.recalled:
+            terminalreporter.line(f"Resumed: {self._recorder.recalled} of these results are from the earlier run.")
+        if self._recorder.writer:
+            terminalreporter.line(f"Results: {self._recorder.writer.path}")
+        for lane in sorted((lane for lane in self._counts if lane.node_id), key=lambda lane: lane.place):
+            terminalreporter.line(f"Checks run by {lane.place}: {self._counts[lane]}")
 
     def _kill_workers(self) -> None:
-        for runner in self._runners:
-            if isinstance(runner, SupervisedRunner):
-                runner.kill()
+        for runner in self._local_runners:
+            runner.worker.lost = STOPPED_EARLY  # or its thread would start another
+            runner.worker.kill()
 
 
 def _listing(heading: str, checks: Sequence[CheckRecord]) -> str:

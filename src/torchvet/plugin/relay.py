@@ -10,14 +10,14 @@ from typing import Any, Literal
 
 import pytest
 
-from torchvet.plugin.ledger import fails_the_run
-from torchvet.plugin.messages import Check
-from torchvet.plugin.targets import SUITE
 from torchvet.results.baseline import Expectation
+from torchvet.results.commands import command_line
 from torchvet.results.records import CheckRecord
-from torchvet.results.rerunning import command_line
 from torchvet.results.text import printable
 from torchvet.results.vocabulary import WENT_WRONG
+from torchvet.runner.messages import Check
+from torchvet.runner.recorder import fails_the_run
+from torchvet.runner.targets import SUITE
 
 _LETTERS = {"crash": "C", "timeout": "T", "error": "E", "unsupported": "u", "notrun": "n"}
 

@@ -9,15 +9,14 @@ from typing import Any
 
 import pytest
 
-from torchvet.contract.registry import Spec
+from torchvet.backend.registry import Spec
 from torchvet.errors import TorchvetError
-from torchvet.plugin.messages import Check
-from torchvet.plugin.sharding import Shard
-from torchvet.plugin.targets import Targets
-from torchvet.results.rerunning import RERUN_OPTIONS, rerun_command
+from torchvet.results.commands import RERUN_OPTIONS, rerun_command
 from torchvet.results.text import anonymous
 from torchvet.results.vocabulary import LEVELS, Level
-from torchvet.supervisor.limits import Limits
+from torchvet.runner.messages import Check
+from torchvet.runner.targets import Shard, Targets
+from torchvet.worker.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Settings:
     limits: Limits
     seed: int
     reruns: int
+    jobs: int
     isolated: bool
     shows_output: bool
     out: Path | None
@@ -49,6 +49,14 @@ class Settings:
             raise TorchvetError(f"the number of reruns must be 0 or more, not {option.vet_reruns}")
         if option.vet_reruns and not isolated:
             raise TorchvetError("a rerun needs a fresh worker, and without isolation there is none")
+        if option.vet_jobs < 1:
+            raise TorchvetError(f"the number of jobs must be 1 or more, not {option.vet_jobs}")
+        if option.vet_jobs > 1 and not isolated:
+            raise TorchvetError("several jobs need workers, and without isolation there are none")
+        if option.vet_ray is not None and (option.vet_jobs > 1 or not isolated):
+            raise TorchvetError(
+                "a fleet has one worker for each device, so it takes no --jobs and cannot go without isolation"
+            )
         return cls(
             backends=option.vet_backend,
             arguments=arguments,
@@ -59,6 +67,7 @@ class Settings:
             limits=Limits.of(option.vet_timeout, option.vet_startup_timeout, option.vet_max_memory),
             seed=option.vet_seed,
             reruns=option.vet_reruns,
+            jobs=option.vet_jobs,
             isolated=isolated,
             shows_output=getattr(option, "capture", "no") == "no",
             out=Path(option.vet_out) if option.vet_out else None,
@@ -90,6 +99,8 @@ class Settings:
             "keyword": self.option.keyword,
             "markers": self.option.markexpr,
             "reruns": self.reruns,
+            "jobs": self.jobs,
+            **({} if self.option.vet_ray is None else {"fleet": True}),
             "isolated": self.isolated,
             "baseline": self.baseline and anonymous(str(self.baseline)),
             "require_tier": self.required_tiers,

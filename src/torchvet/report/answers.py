@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import dataclass
+from itertools import groupby
 from typing import Literal, NamedTuple
 
+from torchvet.analysis import tiers
+from torchvet.analysis.columns import Column
+from torchvet.analysis.matrix import Matrix
 from torchvet.errors import clipped
-from torchvet.report import wording
-from torchvet.report.ladders import Ladder, ladders_of
-from torchvet.results import tiers
-from torchvet.results.columns import Column
-from torchvet.results.matrix import Matrix
+from torchvet.report import sentences
 from torchvet.results.records import BenchRecord
 from torchvet.results.vocabulary import WENT_WRONG
 
@@ -27,7 +28,12 @@ class Answer(NamedTuple):
 
 def can_train(matrix: Matrix, column: Column) -> Answer:
     if not column.backend.available:
-        return Answer("none", matrix.state(column).capitalize(), clipped(column.backend.reason.partition("\n")[0], 160))
+        state, reason = matrix.state(column), clipped(column.backend.reason.partition("\n")[0], 160)
+        if state in ("broken", "wrong"):
+            return Answer("bad", "No", f"{'It is broken' if state == 'broken' else 'It gives wrong results'}: {reason}")
+        return Answer("none", state.capitalize(), reason)
+    if column.backend.is_cpu_alias:
+        return Answer("doubt", "Not established", "Its tensors are on the CPU, so no device was checked.")
     results = matrix.tiers[column]
     tier = results["training"]
     if not tier.earned:
@@ -36,13 +42,13 @@ def can_train(matrix: Matrix, column: Column) -> Answer:
             Answer("bad", "No", detail) if tier.status == "not earned" else Answer("doubt", "Not established", detail)
         )
     if rung := contradicting_rung(column):
-        where = f"{wording.ladder(rung)}, size {rung.size}"
+        where = f"{sentences.ladder(rung)}, size {rung.size}"
         return Answer(
             "doubt", "In doubt", f"Its checks pass, but the benchmark gave {rung.failure or 'wrong'}: {where}."
         )
     further = " and ".join(words for name, words in _FURTHER_TIERS.items() if results[name].earned)
-    sentences = [f"Also {further}." if further else "In float32, on one device.", _other_trouble(matrix, column)]
-    return Answer("good", "Yes", " ".join(filter(None, sentences)))
+    parts = [f"Also {further}." if further else "In float32, on one device.", _other_trouble(matrix, column)]
+    return Answer("good", "Yes", " ".join(filter(None, parts)))
 
 
 def _about_blockers(tier: tiers.TierResult) -> str:
@@ -50,7 +56,7 @@ def _about_blockers(tier: tiers.TierResult) -> str:
     if blockers["notrun"] == needed:
         return f"None of the {needed} checks that {tier.name} needs was run."
     passed = needed - blockers.total()
-    return f"Of the {needed} checks that {tier.name} needs, {passed} pass, {wording.tally(blockers)}."
+    return f"Of the {needed} checks that {tier.name} needs, {passed} pass, {sentences.tally(blockers)}."
 
 
 def contradicting_rung(column: Column) -> BenchRecord | None:
@@ -66,7 +72,7 @@ def is_worth_it(matrix: Matrix, column: Column) -> Answer:
     ladders = [ladder for ladder in ladders_of(column) if ladder.rungs[0].mode == "training"]
     if not column.backend.available:
         return Answer("none", "Unknown", "Nothing ran.")
-    if column.backend.adapter == "cpu":
+    if column.backend.device_type == "cpu" or column.backend.adapter == "cpu":
         return Answer("none", "The reference", "Other devices are timed against their machine's CPU.")
     if not ladders:
         return Answer("none", "Not measured", "These results hold no benchmark of training.")
@@ -76,7 +82,7 @@ def is_worth_it(matrix: Matrix, column: Column) -> Answer:
     if not timed:
         return Answer("bad", "No", "No training step could be timed: each failed or was wrong.")
     speedups = [speedup for ladder in ladders for speedup in ladder.speedups]
-    span = " to ".join(dict.fromkeys(map(wording.factor, (min(speedups), max(speedups)))))
+    span = " to ".join(dict.fromkeys(map(sentences.factor, (min(speedups), max(speedups)))))
     untimed = [_name(ladder.rungs[0]) for ladder in ladders if not ladder.speedups]
     figures = f"up to size {max(rung.size for rung in timed)}: {span} the CPU's speed."
     figures += f" It failed on {_some(untimed)}." if untimed else ""
@@ -93,7 +99,7 @@ def _name(rung: BenchRecord) -> str:
 
 
 def _about_wins(winners: list[Ladder], tried: int, is_sound: bool) -> Answer:
-    best = wording.factor(max(rung.speedup or 0 for ladder in winners for rung in ladder.winning))
+    best = sentences.factor(max(rung.speedup or 0 for ladder in winners for rung in ladder.winning))
     starts = _some([f"{_name(ladder.winning[0])} from size {ladder.winning[0].size}" for ladder in winners])
     share = f" on {len(winners)} of {tried} workloads" if tried > 1 else ""
     detail = f"Faster{share}: {starts}. Up to {best} the CPU's speed."
@@ -114,3 +120,49 @@ def _other_trouble(matrix: Matrix, column: Column) -> str:
 def _some(names: list[str]) -> str:
     more = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+@dataclass(frozen=True)
+class Ladder:
+    name: str
+    # The smallest first.
+    rungs: list[BenchRecord]
+
+    @property
+    def speedups(self) -> list[float]:
+        return [rung.speedup for rung in self.rungs if rung.speedup]
+
+    @property
+    def winning(self) -> list[BenchRecord]:
+        """The `faster` rungs that no loss lies between. The first of them is the crossover."""
+        wins: list[BenchRecord] = []
+        for rung in reversed(self.rungs):
+            if rung.verdict == "faster":
+                wins.insert(0, rung)
+            elif wins and rung.verdict != "inconclusive":
+                break
+        return wins
+
+    @property
+    def summary(self) -> str:
+        sizes = [rung.size for rung in self.rungs if rung.speedup]
+        if wins := self.winning:
+            lost_again = any(rung.verdict == "slower" and rung.size > wins[-1].size for rung in self.rungs)
+            best = sentences.factor(max(rung.speedup or 0 for rung in wins))
+            text = f"faster from size {wins[0].size}{f' to {wins[-1].size}' if lost_again else ''}, by up to {best}"
+        elif not sizes:
+            text = "never timed"
+        elif all(rung.verdict == "slower" for rung in self.rungs if rung.speedup):
+            text = f"slower at every size timed, up to size {sizes[-1]}"
+        else:
+            text = f"no clear win up to size {sizes[-1]}"
+        broken = next((rung for rung in self.rungs if rung.verdict in ("wrong", "failed")), None)
+        return f"{text}; {_trouble(broken)} at size {broken.size}" if broken else text
+
+
+def ladders_of(column: Column) -> list[Ladder]:
+    return [Ladder(name, list(rungs)) for name, rungs in groupby(column.benches.values(), key=sentences.ladder)]
+
+
+def _trouble(rung: BenchRecord) -> str:
+    return "wrong answers" if rung.verdict == "wrong" else "out of memory" if rung.failure == "memory" else "failed"

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from html import escape
 
+from torchvet.analysis.columns import Column, slug
+from torchvet.analysis.matrix import Matrix
 from torchvet.errors import clipped
 from torchvet.report import answers
-from torchvet.results.columns import Column, slug
-from torchvet.results.matrix import Matrix
 
 # Every badge starts with this.
 OPENING = '<svg xmlns="http://www.w3.org/2000/svg" class="torchvet"'
@@ -21,7 +21,7 @@ def badges(matrix: Matrix) -> dict[str, str]:
     for column in matrix.columns:
         by_backend.setdefault(slug(column.backend.adapter), []).append(column)
     for name, columns in by_backend.items():
-        ran = [column for column in columns if column.backend.available] or columns
+        ran = [column for column in columns if column.backend.state != "absent"] or columns
         _, message, colour = min(_verdict(matrix, column) for column in ran)
         caveat = next((f" ({column.backend.caveat})" for column in ran if column.backend.caveat), "")
         files[f"{name}.svg"] = _badge(columns[0].backend.adapter + caveat, message, colour)
@@ -34,7 +34,7 @@ def _verdict(matrix: Matrix, column: Column) -> tuple[float, str, str]:
     """A rank, by which the worst is the least; then the words and the colour."""
     state, results = matrix.state(column), matrix.tiers[column]
     if not column.backend.available:
-        return 0, state, _GREY
+        return 0, state, _RED if state in ("broken", "wrong") else _GREY
     if results["inference"].status == "not earned":
         return 0, "no tier earned", _RED
     if not results["inference"].earned:

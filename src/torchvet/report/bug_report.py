@@ -6,9 +6,9 @@ import ast
 
 import torchvet
 from torchvet.bundled import CONFORMANCE
-from torchvet.report import wording
+from torchvet.report import sentences
+from torchvet.results.commands import command_line, rerun_command
 from torchvet.results.records import BackendRecord, CheckRecord, RunRecord
-from torchvet.results.rerunning import command_line, rerun_command
 from torchvet.results.text import printable
 from torchvet.results.vocabulary import AREAS
 
@@ -24,8 +24,8 @@ def bug_report(check: CheckRecord, backend: BackendRecord, run: RunRecord) -> st
         *check.message.splitlines(),
         "",
         f"Rerun: {command_line([*rerun_command(name, run.options), check.id])}",
-        f"Device: {wording.title(backend)}, {backend.device_name}",
-        f"Environment: {wording.versions(backend)}; Python {run.versions.get('python')}; {run.os}; torchvet {wrote}",
+        f"Device: {sentences.title(backend)}, {backend.device_name}",
+        f"Environment: {sentences.versions(backend)}; Python {run.versions.get('python')}; {run.os}; torchvet {wrote}",
     ]
     source = _source(check)
     if source is None:

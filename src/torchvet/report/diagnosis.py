@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from torchvet.report import wording
-from torchvet.results.reading import Visit
+from torchvet.report import sentences
+from torchvet.results.reader import Diagnosis
 from torchvet.results.records import BackendRecord, DiagnosisRecord, FindingRecord
-from torchvet.results.text import printable, with_prefix
-from torchvet.supervisor.limits import format_size
+from torchvet.results.text import format_size, printable, with_prefix
 
 _CAUSES = {"job": "the job's own", "backend": "the backend's", "unknown": "cause unknown"}
 
@@ -22,10 +21,10 @@ class Outline(NamedTuple):
     caption: str
 
 
-def headline(visit: Visit) -> str:
-    if count := len(visit.findings):
+def headline(exam: Diagnosis) -> str:
+    if count := len(exam.findings):
         return f"{count} finding{'s' * (count > 1)}"
-    return "No findings" if visit.summary.complete else "No findings, but the examination is incomplete"
+    return "No findings" if exam.summary.complete else "No findings, but the examination is incomplete"
 
 
 def title(finding: FindingRecord) -> str:
@@ -39,7 +38,7 @@ def closing_lines(summary: DiagnosisRecord) -> Iterator[str]:
     if summary.device_seconds:
         line = f"A training step takes {with_prefix(summary.device_seconds, 's')}"
         if summary.cpu_seconds and summary.speedup and summary.speedup_low and summary.speedup_high:
-            middle, low, high = map(wording.factor, (summary.speedup, summary.speedup_low, summary.speedup_high))
+            middle, low, high = map(sentences.factor, (summary.speedup, summary.speedup_low, summary.speedup_high))
             line += (
                 f", and {with_prefix(summary.cpu_seconds, 's')} on the CPU: a speed-up of {middle} ({low} to {high})"
             )
@@ -62,10 +61,10 @@ def outline(curve: Any) -> Outline | None:
     return None
 
 
-def in_the_terminal(backend: BackendRecord, visit: Visit, repro_command: str) -> str:
-    parts = [f"{headline(visit)}: {visit.summary.job} on {wording.introduce(backend)}"]
-    for number, finding in enumerate(visit.findings, start=1):
+def in_the_terminal(backend: BackendRecord, exam: Diagnosis, repro_command: str) -> str:
+    parts = [f"{headline(exam)}: {exam.summary.job} on {sentences.introduce(backend)}"]
+    for number, finding in enumerate(exam.findings, start=1):
         lines = [finding.message, finding.evidence, f"Remedy: {finding.remedy}"]
         lines += [f"Reproducer: {repro_command}"] * bool(finding.reproducer)
         parts.append(f"{number}. {title(finding)}\n" + textwrap.indent("\n".join(lines), "   "))
-    return printable("\n\n".join([*parts, "\n".join(closing_lines(visit.summary))]))
+    return printable("\n\n".join([*parts, "\n".join(closing_lines(exam.summary))]))

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection
 from pathlib import Path
 
+from torchvet.analysis.matrix import Matrix
 from torchvet.errors import TorchvetError
 from torchvet.report import badges, markdown, spreadsheets
-from torchvet.report.page import rendering
-from torchvet.results.matrix import Matrix
-from torchvet.results.writing import explained, opening, replace_file, replacing, require_writable
+from torchvet.report.page import render
+from torchvet.results.writer import explained, opening, replace_file, replacing, require_writable
 
 _PAGE, _MARKDOWN, _BADGES = "index.html", "matrix.md", "badges"
 # Each format's files, and the text by which an earlier report's are known.
 _FILES = {
-    "html": {_PAGE: rendering.SIGNATURE},
+    "html": {_PAGE: render.SIGNATURE},
     "markdown": {_MARKDOWN: markdown.HEADING},
     "csv": dict.fromkeys(spreadsheets.TABLES, spreadsheets.FIRST_FIELD),
     "badges": {f"{_BADGES}/cpu.svg": badges.OPENING},
@@ -31,7 +31,7 @@ def write_files(matrix: Matrix, out: Path, formats: Collection[str]) -> list[Pat
     written = []
     if "html" in formats:
         with replacing(out / _PAGE) as file:
-            rendering.write_page(matrix, file)
+            render.write_page(matrix, file)
         written.append(out / _PAGE)
     if "markdown" in formats:
         replace_file(out / _MARKDOWN, markdown.markdown(matrix))

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from torchvet.report import answers, diagnosis, wording
-from torchvet.report.ladders import ladders_of
+from torchvet.analysis import tiers
+from torchvet.analysis.columns import Column
+from torchvet.analysis.matrix import Matrix
+from torchvet.report import answers, diagnosis, sentences
+from torchvet.report.answers import ladders_of
 from torchvet.report.markup import document, table, text
-from torchvet.results import operators, tiers
-from torchvet.results.columns import Column
-from torchvet.results.matrix import Matrix
+from torchvet.results import cases
 from torchvet.results.vocabulary import TIERS, WENT_WRONG, Outcome
 
 HEADING = "# torchvet matrix"
@@ -27,7 +28,7 @@ def _lines(matrix: Matrix) -> Iterator[str]:
     yield HEADING
     yield from (f"\n**Note:** {text(notice)}" for notice in matrix.notices)
     yield from table(["Backend", "Can I train on it?", "Is it worth it?"], _answers(matrix))
-    yield from _visits(matrix)
+    yield from _diagnoses(matrix)
     yield "\n## Checks"
     for columns in _in_tables(matrix.columns):
         yield from _conformance(matrix, columns)
@@ -46,12 +47,12 @@ def _answers(matrix: Matrix) -> Iterator[list[str]]:
         yield [text(column.title) + caveat, *(f"**{answer.headline}.** {text(answer.detail)}" for answer in both)]
 
 
-def _visits(matrix: Matrix) -> Iterator[str]:
+def _diagnoses(matrix: Matrix) -> Iterator[str]:
     for column in matrix.columns:
-        for visit in column.visits:
-            yield f"\n## The doctor on {text(visit.summary.job)}: {text(column.title)}"
-            yield f"\n**{diagnosis.headline(visit)}.** {text(visit.summary.advice)}"
-            rows = [[text(diagnosis.title(one)), text(one.message), text(one.remedy)] for one in visit.findings]
+        for exam in column.diagnoses:
+            yield f"\n## The doctor on {text(exam.summary.job)}: {text(column.title)}"
+            yield f"\n**{diagnosis.headline(exam)}.** {text(exam.summary.advice)}"
+            rows = [[text(diagnosis.title(one)), text(one.message), text(one.remedy)] for one in exam.findings]
             yield from table(["Finding", "What happened", "Remedy"], rows) if rows else ()
 
 
@@ -71,11 +72,11 @@ def _conformance(matrix: Matrix, columns: Sequence[Column]) -> Iterator[str]:
 def _operators(matrix: Matrix) -> Iterator[str]:
     if counts := matrix.support_counts:
         yield "\n## Operators\n\nPairs of an operator and a dtype, each by the worst of its checks."
-        kinds = operators.SUPPORT[::-1]
+        kinds = cases.SUPPORT[::-1]
         rows = [[text(column.title), *(str(counts[column][kind]) for kind in kinds)] for column in counts]
-        yield from table(["Operators on", *(operators.MEANINGS[kind] for kind in kinds)], rows)
+        yield from table(["Operators on", *(cases.MEANINGS[kind] for kind in kinds)], rows)
         for column in counts:
-            if left_out := matrix.counts[column][operators.AREA]["notrun"]:
+            if left_out := matrix.counts[column][cases.AREA]["notrun"]:
                 yield f"\n**Note:** on {text(column.title)}, {left_out:,} of their checks did not run."
 
 
@@ -93,7 +94,7 @@ def _speed(timed: Sequence[Column]) -> Iterator[str]:
             )
             rungs = [{rung.size: rung for rung in own[name].rungs} if name in own else {} for own in ladders]
             for size in sorted({size for own in rungs for size in own}):
-                cells = [text(wording.speed(own[size])) if size in own else "not run" for own in rungs]
+                cells = [text(sentences.speed(own[size])) if size in own else "not run" for own in rungs]
                 rows.append([text(f"{name}, size {size}"), *cells])
         yield from table(["Workload", *(text(column.title) for column in columns)], rows)
 
@@ -102,11 +103,11 @@ def _details(matrix: Matrix, column: Column) -> Iterator[str]:
     title, backend = text(column.title), column.backend
     checks = matrix.checks_of(column)
     failures = checks.loc[checks["outcome"].isin(WENT_WRONG), ["id", "outcome", "baseline", "message"]]
-    if matrix.state(column) == "unavailable":
-        yield f"\n## {title} is unavailable\n\nReason: {text(backend.reason.partition(chr(10))[0])}"
+    if (state := matrix.state(column)) in ("unavailable", "broken", "wrong"):
+        yield f"\n## {title} is {state}\n\nReason: {text(backend.reason.partition(chr(10))[0])}"
         yield from [f"\nTo get it: {text(backend.install)}"] if backend.install else []
     elif len(failures):
-        yield f"\n## What went wrong on {title}\n\nOn {text(f'{backend.device_name}; {wording.versions(backend)}')}"
+        yield f"\n## What went wrong on {title}\n\nOn {text(f'{backend.device_name}; {sentences.versions(backend)}')}"
         # What a baseline did not expect comes first, and then what blocks a tier.
         failures = failures.assign(
             known=~failures["baseline"].isin(["regressed", "flaky"]), minor=~failures["id"].isin(tiers.all_members())
@@ -123,14 +124,14 @@ def _details(matrix: Matrix, column: Column) -> Iterator[str]:
 
 def _state(matrix: Matrix, column: Column) -> str:
     state = matrix.state(column)
-    shards = f", without {text(wording.shards(column.missing_shards))}" if column.missing_shards else ""
+    shards = f", without {text(sentences.shards(column.missing_shards))}" if column.missing_shards else ""
     return state if state == "finished" else f"**{state}**{shards}"
 
 
 def _cell(counts: Counter[Outcome] | None) -> str:
     if not counts:
         return "not run"
-    return f"**{wording.tally(counts)}**" if WENT_WRONG & counts.keys() else wording.tally(counts)
+    return f"**{sentences.tally(counts)}**" if WENT_WRONG & counts.keys() else sentences.tally(counts)
 
 
 def _in_tables(columns: Sequence[Column]) -> list[Sequence[Column]]:

@@ -9,9 +9,9 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
+from torchvet.analysis import frames
+from torchvet.analysis.matrix import Matrix
 from torchvet.errors import clipped
-from torchvet.results import frames
-from torchvet.results.matrix import Matrix
 
 # Every file starts with this.
 FIRST_FIELD = "column,"

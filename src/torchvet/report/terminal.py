@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from statistics import geometric_mean
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from torchvet.report import wording
-from torchvet.results import operators, tiers
-from torchvet.results.reading import DeviceResults
-from torchvet.results.text import printable
+from torchvet.analysis import tiers
+from torchvet.report import sentences
+from torchvet.results import cases
+from torchvet.results.reader import DeviceResults
+from torchvet.results.records import BackendRecord, BenchRecord
+from torchvet.results.text import format_size, printable, with_prefix
 from torchvet.results.vocabulary import OUTCOMES, WENT_WRONG, Outcome, area_order
 
 _STYLES: dict[Outcome, str] = {"pass": "green", "notrun": "yellow", **dict.fromkeys(WENT_WRONG, "bold red")}
 _TIER_STYLES = {"earned": "green", "not earned": "red", "not established": "yellow"}
+_COLUMNS = ("size", "CPU step", "device step", "device rate", "cold start", "paid back", "peak memory")
 
 
 def summary(devices: Iterable[DeviceResults], *, colour: bool) -> str:
@@ -27,9 +32,9 @@ def summary(devices: Iterable[DeviceResults], *, colour: bool) -> str:
     console = Console(file=output, force_terminal=colour, no_color=not colour, width=200, legacy_windows=False)
     for device in devices:
         if not device.backend.available:
-            console.print(Text(wording.unavailability(device.backend).partition("\n")[0], "red"), soft_wrap=True)
+            console.print(Text(sentences.unavailability(device.backend).partition("\n")[0], "red"), soft_wrap=True)
         elif areas := device.outcomes_by_area():
-            console.print(Text(wording.introduce(device.backend), "bold"), soft_wrap=True)
+            console.print(Text(sentences.introduce(device.backend), "bold"), soft_wrap=True)
             console.print(_area_table(areas))
             for line in _operator_lines(device):
                 console.print(Text(line), soft_wrap=True)
@@ -41,18 +46,18 @@ def summary(devices: Iterable[DeviceResults], *, colour: bool) -> str:
                     console.print(
                         Text(f"Flaky: {printable(check.id)} ({', '.join(check.attempts)})", "yellow"), soft_wrap=True
                     )
-            for tier in tiers.assess(device.checks).values():
-                console.print(Text(f"Tier {wording.tier_sentence(tier)}", _TIER_STYLES[tier.status]), soft_wrap=True)
+            for tier in tiers.assess(device.backend, device.checks).values():
+                console.print(Text(f"Tier {sentences.tier_sentence(tier)}", _TIER_STYLES[tier.status]), soft_wrap=True)
         console.print()
     return output.getvalue()
 
 
 def _operator_lines(device: DeviceResults) -> Iterator[str]:
-    by_dtype: dict[str, Counter[operators.Support]] = {}
-    for (_, dtype), support in operators.support_map(device.checks.values()).items():
+    by_dtype: dict[str, Counter[cases.Support]] = {}
+    for (_, dtype), support in cases.support_map(device.checks.values()).items():
         by_dtype.setdefault(dtype, Counter())[support] += 1
     for dtype, counts in by_dtype.items():
-        parts = [f"{counts[name]} {operators.MEANINGS[name]}" for name in reversed(operators.SUPPORT) if counts[name]]
+        parts = [f"{counts[name]} {cases.MEANINGS[name]}" for name in reversed(cases.SUPPORT) if counts[name]]
         yield f"Operators in {dtype}: {'; '.join(parts)}"
 
 
@@ -68,3 +73,49 @@ def _area_table(areas: dict[str, Counter[Outcome]]) -> Table:
         cells = [Text(str(counts[name]), _STYLES.get(name, "")) if counts[name] else Text(".") for name in shown]
         table.add_row(Text(area), *cells)
     return table
+
+
+def speed_table(backend: BackendRecord, records: Sequence[BenchRecord]) -> str:
+    output = io.StringIO()
+    console = Console(file=output, width=200, no_color=True, legacy_windows=False)
+    for _, group in groupby(records, key=lambda record: (record.workload, record.mode, record.precision)):
+        rungs = list(group)
+        console.print(Text(f"\n{sentences.title(backend)}: {sentences.ladder(rungs[0])}"), soft_wrap=True)
+        if timed := [rung for rung in rungs if rung.speedup is not None]:
+            table = Table(box=box.ASCII2, show_edge=False)
+            for column in _COLUMNS:
+                table.add_column(column, justify="right")
+            table.add_column("against the CPU")
+            for rung in timed:
+                table.add_row(*map(Text, _cells(rung)))
+            console.print(table)
+        for note in _notes(rungs, timed):
+            console.print(Text(note), soft_wrap=True)
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines()) + "\n"
+
+
+def _cells(rung: BenchRecord) -> list[str]:
+    return [
+        str(rung.size),
+        with_prefix(geometric_mean(rung.cpu_times), "s"),
+        with_prefix(geometric_mean(rung.device_times), "s"),
+        with_prefix(rung.rate or 0, f"{rung.unit}/s"),
+        with_prefix(rung.cold_start or 0, "s"),
+        f"{rung.payback_steps:,} steps" if rung.payback_steps else "-",
+        format_size(rung.peak_memory) if rung.peak_memory is not None else "unknown",
+        sentences.speed(rung),
+    ]
+
+
+def _notes(rungs: Sequence[BenchRecord], timed: Sequence[BenchRecord]) -> list[str]:
+    notes = [f"Size {rung.size}: {sentences.speed(rung)}" for rung in rungs if rung.speedup is None]
+    if timed:
+        last = timed[-1]
+        notes.append(
+            f"The CPU ran in {last.cpu_dtype} on {last.cpu_threads} threads, the device in {last.device_dtype}."
+        )
+        if last.fallbacks:
+            notes.append(f"Fell back to the CPU: {', '.join(last.fallbacks)}")
+    if stop := rungs[-1].stopped:
+        notes.append(f"Stopped: {sentences.STOPS[stop]}.")
+    return notes

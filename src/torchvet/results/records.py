@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from torchvet.results.vocabulary import Cause, Failure, FindingKind, Outcome, Standing, Stop
-from torchvet.results.work import Family, Work
+from torchvet.results.vocabulary import Cause, Failure, Family, FindingKind, Outcome, Problem, Standing, Stop, Work
 
 FORMAT = 1
 
@@ -43,6 +42,7 @@ class BackendRecord(_Record):
     type: Literal["backend"] = "backend"
     backend: str
     available: bool
+    problem: Problem | None = None
     reason: str = ""
     install: str = ""
     # The adapter's file, if it was named by one.
@@ -69,9 +69,22 @@ class BackendRecord(_Record):
         return self.backend.partition(":")[0]
 
     @property
+    def state(self) -> Literal["available"] | Problem:
+        if self.available or self.problem:
+            return self.problem or "available"
+        # Earlier releases stored only the reason.
+        is_broken = self.device_names or "while loading" in self.reason
+        return "wrong" if "a tiny computation gave" in self.reason else "broken" if is_broken else "absent"
+
+    @property
+    def is_cpu_alias(self) -> bool:
+        """Whether its tensors are on the CPU under another name. That shows nothing about any device."""
+        return self.device_type == "cpu" and self.adapter != "cpu"
+
+    @property
     def caveat(self) -> str:
         """What must stand beside the backend's name wherever its results are shown."""
-        return ", ".join(filter(None, ["simulated" * self.simulated, self.emulation]))
+        return ", ".join(filter(None, ["simulated" * self.simulated, "on the CPU" * self.is_cpu_alias, self.emulation]))
 
 
 class CheckRecord(_Record):
@@ -186,3 +199,25 @@ class EndRecord(_Record):
 
 DeviceRecord = BackendRecord | CheckRecord | BenchRecord | FindingRecord | DiagnosisRecord
 Record = Annotated[RunRecord | DeviceRecord | EndRecord, Field(discriminator="type")]
+
+
+def results_schema() -> dict[str, Any]:
+    schema = TypeAdapter(Record).json_schema()
+    del schema["discriminator"]  # OpenAPI's word, which strict validators refuse
+    for name, definition in schema["$defs"].items():
+        fields = definition["properties"]
+        for field in fields.values():
+            field.pop("title", None)
+        if name.endswith("Record"):
+            # These have defaults only because the writer fills them in.
+            ids = ["type", "run", "machine", *(["device"] if "backend" in fields else [])]
+            definition["required"] = [*ids, *definition["required"]]
+            for one in ids:
+                fields[one] = {"const": fields[one]["const"]} if one == "type" else {"type": "string"}
+    schema["$defs"]["RunRecord"]["properties"]["format"] = {"const": FORMAT}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"torchvet results, format {FORMAT}",
+        "description": "One line of a results file. The first line is a run record. Other fields may be added.",
+        **schema,
+    }

@@ -12,10 +12,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from torchvet.errors import TorchvetError, clipped
-from torchvet.results import limits
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+
+# Characters of one message that are stored.
+MOST_MESSAGE = 100_000
+SIZE_UNITS = {"k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+# Of a baseline or a rules file.
+_DOCUMENT_BYTES = 64 * 2**20
 
 
 @contextmanager
@@ -31,11 +36,22 @@ def open_text(path: Path, what: str) -> Iterator[TextIO]:
         raise TorchvetError(f"cannot read {what} {path}: {error.strerror}") from error
 
 
+def size_of(path: Path, what: str, most: int) -> int:
+    """Refuses a file that is too large without reading any of it."""
+    try:
+        size = path.stat().st_size
+    except OSError as error:
+        raise TorchvetError(f"cannot read {what} {path}: {error.strerror}") from error
+    if size > most:
+        raise TorchvetError(f"{what} {path} is over the limit of {format_size(most)}")
+    return size
+
+
 def read_text(path: Path, what: str) -> str:
     """The whole of a baseline or a rules file."""
-    limits.size_of(path, what, limits.DOCUMENT_BYTES)
+    size_of(path, what, _DOCUMENT_BYTES)
     with open_text(path, what) as file:
-        text = file.read(limits.DOCUMENT_BYTES)
+        text = file.read(_DOCUMENT_BYTES)
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -65,6 +81,14 @@ def printable(text: str) -> str:
         return text
     unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
     return re.sub(unsafe, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def format_size(size: float) -> str:
+    """Bytes in the units that `--max-memory` takes, where 1 GB is 2**30."""
+    for unit in "tgmk":
+        if abs(size) >= SIZE_UNITS[unit]:
+            return f"{size / SIZE_UNITS[unit]:.4g} {unit.upper()}B"
+    return f"{size:.0f} bytes"
 
 
 def with_prefix(value: float, unit: str) -> str:

@@ -1,6 +1,6 @@
 """The fixed words of torchvet. Imports nothing heavy, since option parsing needs them."""
 
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 Outcome = Literal["pass", "fail", "unsupported", "crash", "timeout", "skip", "error", "notrun"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
@@ -12,6 +12,9 @@ DEFECTS = WENT_WRONG - {"error"}
 SEVERITY: tuple[Outcome, ...] = ("notrun", "skip", "pass", "unsupported", "error", "fail", "timeout", "crash")
 # How an outcome compares with a baseline. `flaky` needs none: reruns of the check differed.
 Standing = Literal["expected", "regressed", "improved", "flaky", "new"]
+
+# Why a backend is unavailable. Only an absent one may be passed over.
+Problem = Literal["absent", "broken", "wrong"]
 
 # What an entry of a baseline can depend on.
 CONDITIONS = ("torch", "os", "driver", "device")
@@ -60,7 +63,26 @@ Stop = Literal["faster", "never", "budget", "memory", "failure", "top"]
 FindingKind = Literal["divergence", "crash", "placement", "freeze", "leak", "fallback"]
 FINDING_KINDS: tuple[FindingKind, ...] = get_args(FindingKind)
 Cause = Literal["job", "backend", "unknown"]
+Family = Literal["dense", "convolutional", "attention", "recurrent"]
+
+# A CPU does about this many FLOPs in the time that it takes to move a byte.
+_FLOPS_PER_BYTE = 5
 
 
 def area_order(area: str) -> tuple[int, str]:
     return (AREAS.index(area) if area in AREAS else len(AREAS), area)
+
+
+class Work(NamedTuple):
+    flops: int
+    # Bytes that operators read and write.
+    traffic: int
+    operators: int
+    # Bytes needed on the device.
+    memory: int
+    family: Family
+
+    @property
+    def per_operator(self) -> float:
+        """A device pays more than the CPU to start an operator, and less to run it: this figure decides."""
+        return max(1.0, (self.flops + _FLOPS_PER_BYTE * self.traffic) / self.operators)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from torchvet.errors import TorchvetError
 from torchvet.results.vocabulary import MODES, PRECISIONS
 from torchvet.selection import inventory
-from torchvet.selection.deciding import CPU, Choice, decide
-from torchvet.selection.judging import Job
+from torchvet.selection.eligibility import Job
+from torchvet.selection.select import CPU, Choice, decide
 
 if TYPE_CHECKING:
     import torch
@@ -51,7 +51,7 @@ def select_device(
     if model is None and (measure or batch is not None):
         raise TorchvetError(f"{'measuring' if measure else 'a batch'} needs a model")
     if model is not None and request.strip().lower() in ("auto", "gpu"):
-        from torchvet.selection.sizing import sized
+        from torchvet.selection.job_size import sized
 
         job, trial = sized(job, model, batch, measure=measure)
     path = None if rules is None else Path(rules).expanduser()
@@ -84,7 +84,7 @@ def _open(chosen: inventory.Device) -> tuple[torch.device, bool]:
         import torch
 
         return torch.device("cpu"), True
-    from torchvet.contract.loading import device_name, get_backend
+    from torchvet.backend.loader import device_name, get_backend
 
     backend = get_backend(chosen.spec)
     try:

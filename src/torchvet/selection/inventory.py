@@ -11,12 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchvet.errors import TorchvetError
-from torchvet.results import places
-from torchvet.results.identity import digest, machine_id
-from torchvet.selection.schema import parse, plain
+from torchvet.results import machine
+from torchvet.results.machine import digest, machine_id
 
 EVERY_BACKEND = "all"
-_FORMAT = 1
 _LIFETIME = 24 * 3600
 # Names that begin so differ between shells, jobs and ranks. Any other variable might hide a device.
 _VOLATILE = (
@@ -52,19 +50,11 @@ class Device(NamedTuple):
         return f"{self.source}:{self.device_index}"
 
 
-class _Entry(NamedTuple):
-    format: int
-    written: float
-    # Changes with a restart, which a new driver or card mostly needs.
-    booted: float
-    devices: list[Device]
-
-
 def find(sources: Sequence[str]) -> list[Device]:
     """The devices of these adapters, or of `EVERY_BACKEND`."""
     found = {source: _recall(source) for source in sources}
     if unknown := [source for source, devices in found.items() if devices is None]:
-        from torchvet.selection.probing import probe
+        from torchvet.selection.probe import probe
 
         for source, (facts, is_lasting) in probe(unknown).items():
             found[source] = devices = [Device(**fields) for fields in facts]
@@ -74,7 +64,7 @@ def find(sources: Sequence[str]) -> list[Device]:
 
 
 def forget() -> None:
-    for path in (places.home() / "devices").glob("*.json"):
+    for path in (machine.home() / "devices").glob("*.json"):
         with suppress(OSError):
             path.unlink()
 
@@ -96,7 +86,7 @@ def _modified(path: str) -> int:
 
 def _path(source: str) -> Path:
     edited = _modified(source) if source.lower().endswith(".py") else 0
-    return places.home() / "devices" / f"{digest(_surroundings(), source, edited)}.json"
+    return machine.home() / "devices" / f"{digest(_surroundings(), source, edited)}.json"
 
 
 def _booted() -> float:
@@ -104,24 +94,24 @@ def _booted() -> float:
 
 
 def _recall(source: str) -> list[Device] | None:
-    with suppress(OSError, ValueError):  # a damaged cache is as good as none
-        entry = parse(_Entry, json.loads(_path(source).read_bytes()))
-        if (
-            entry.format == _FORMAT
-            and abs(time.time() - entry.written) < _LIFETIME
-            and abs(entry.booted - _booted()) < 10
-        ):
-            return entry.devices
+    with suppress(OSError, ValueError, TypeError):  # a damaged cache is as good as none
+        check, entry = json.loads(_path(source).read_bytes())
+        written, booted, devices = entry
+        # A new driver or card mostly needs a restart.
+        is_fresh = abs(time.time() - written) < _LIFETIME and abs(booted - _booted()) < 10
+        if check == digest(Device._fields, entry) and is_fresh:
+            return [Device(*fields) for fields in devices]
     return None
 
 
 def _remember(source: str, devices: list[Device]) -> None:
-    from torchvet.results.writing import replace_file
+    from torchvet.results.writer import replace_file
 
     path = _path(source)
     with suppress(OSError, TorchvetError):  # a read-only home costs only time
         path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, json.dumps(plain(_Entry(_FORMAT, time.time(), _booted(), devices))))
+        entry = [time.time(), _booted(), devices]
+        replace_file(path, json.dumps([digest(Device._fields, entry), entry]))
         for other in path.parent.glob("*.json"):
             if time.time() - other.stat().st_mtime > _LIFETIME:
                 other.unlink()

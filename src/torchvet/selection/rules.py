@@ -1,25 +1,31 @@
-"""The rules file. docs/formats.md describes it."""
+"""The rules file, which docs/formats.md describes, and its rules in words."""
 
 import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
+import torchvet
 from torchvet.errors import TorchvetError
-from torchvet.results.text import read_text
-from torchvet.results.vocabulary import Mode, Precision
-from torchvet.results.work import Family
-from torchvet.selection.schema import parse
+from torchvet.results.machine import digest
+from torchvet.results.text import first_problem, printable, read_text
+from torchvet.results.vocabulary import UNMEASURED_DEFAULTS, Family, Mode, Precision
 
 FORMAT = 1
 
 
-class Point(NamedTuple):
+@dataclass
+class Point:
     size: int
     work: float
     speedup: float
 
 
-class Rule(NamedTuple):
+@dataclass
+class Rule:
     """What one ladder showed. Bounds are in work per operator; between winning and losing nothing is known."""
 
     mode: Mode
@@ -34,7 +40,14 @@ class Rule(NamedTuple):
     too_large: int | None = None
     # A reproduced defect that touches only this family.
     defect: str = ""
-    measured: list[Point] = []  # noqa: RUF012
+    measured: list[Point] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        bounds = [self.wins_from, self.wins_up_to, self.loses_up_to, self.loses_from, self.too_large]
+        if not all(
+            0 <= (one or 0) < math.inf for one in (*bounds, *(x for p in self.measured for x in (p.work, p.speedup)))
+        ):
+            raise ValueError("its numbers must be finite and not negative")
 
     def wins(self, work: float) -> bool:
         return self.wins_from is not None and self.wins_from <= work <= (self.wins_up_to or work)
@@ -43,7 +56,8 @@ class Rule(NamedTuple):
         return work <= (self.loses_up_to or 0) or (self.loses_from is not None and work >= self.loses_from)
 
 
-class DeviceRules(NamedTuple):
+@dataclass
+class DeviceRules:
     backend: str
     device_index: int
     # The fingerprint: the rules hold only while these three are the same.
@@ -54,14 +68,15 @@ class DeviceRules(NamedTuple):
     tiers: list[str]
     rules: list[Rule]
     # For each tier that a reproduced wrong answer, crash or hang blocks: what happened.
-    defects: dict[str, str] = {}  # noqa: RUF012
+    defects: dict[str, str] = field(default_factory=dict)
     adapter_file: str | None = None
     simulated: bool = False
     # Such as "under Wine, in software". Timings from there say nothing about hardware, so `rules` is empty.
     emulation: str = ""
 
 
-class Rules(NamedTuple):
+@dataclass
+class Rules:
     format: int
     devices: list[DeviceRules]
 
@@ -81,7 +96,81 @@ def read_rules(path: Path) -> Rules:
         raise TorchvetError(
             f"rules file {path} has format {fields['format']}; this torchvet reads up to {FORMAT}: upgrade it"
         )
+    # Importing pydantic takes ten times as long as a selection, so a file that is as `to_json` wrote it goes without.
+    if fields.get("digest") == digest(torchvet.__version__, fields.get("devices")):
+        return Rules(
+            FORMAT, [DeviceRules(**one | {"rules": list(map(_rule, one["rules"]))}) for one in fields["devices"]]
+        )
+    from pydantic import TypeAdapter, ValidationError
+
     try:
-        return parse(Rules, fields)
-    except ValueError as error:
-        raise TorchvetError(f"rules file {path} is damaged: {error}") from error
+        return TypeAdapter(Rules).validate_json(json.dumps(fields), strict=True)
+    except ValidationError as error:
+        raise TorchvetError(f"rules file {path} is damaged: {first_problem(error)}") from error
+
+
+def to_json(rules: Rules) -> str:
+    from pydantic import TypeAdapter
+
+    fields = TypeAdapter(Rules).dump_python(rules, exclude_defaults=True)
+    text = json.dumps(
+        fields | {"digest": digest(torchvet.__version__, fields["devices"])}, indent=2, ensure_ascii=False
+    )
+    # A measured point on each line, in place of five.
+    return re.sub(r'\{\n +("size": .*),\n +(.*),\n +(.*)\n +\}', r"{\1, \2, \3}", text) + "\n"
+
+
+def _rule(fields: dict[str, Any]) -> Rule:
+    fields["measured"] = [Point(**point) for point in fields.get("measured", ())]
+    return Rule(**fields)
+
+
+def work_in_words(work: float) -> str:
+    return f"{with_prefix(work, 'FLOP')} an operator"
+
+
+def describe(device: DeviceRules) -> str:
+    caveat = "simulated" if device.simulated else device.emulation
+    label = f" ({caveat})" if caveat else ""
+    earned = f"earned the tiers {', '.join(device.tiers)}" if device.tiers else "earned no tier in these results"
+    lines = [f"{device.backend}:{device.device_index}{label}, {device.name}, {earned}."]
+    lines += [f"  {sentence}" for sentence in _details(device)]
+    return "\n".join(printable(line).replace("\n", " ") for line in lines)
+
+
+def _details(device: DeviceRules) -> Iterator[str]:
+    for defect in dict.fromkeys(device.defects.values()):
+        blocked = ", ".join(tier for tier, cause in device.defects.items() if cause == defect)
+        yield f'A reproduced defect keeps "auto" from it for {blocked}: {defect}.'
+    for rule in device.rules:
+        yield f"{rule.workload} {rule.mode}, {rule.precision}: {_speed(rule)}."
+    if device.emulation:
+        yield f"It ran {device.emulation}, so its timings make no rules."
+    elif not device.rules:
+        yield "Its speed was not measured."
+    needed = {tier_for(rule.mode, rule.precision) for rule in device.rules if rule.wins_from}
+    lacking = sorted(needed - set(device.tiers) - set(device.defects))
+    if device.simulated:
+        yield '"auto" never takes a simulated device.'
+    elif lacking and device.backend not in UNMEASURED_DEFAULTS:
+        yield f'"auto" takes it only with the tier {" or ".join(lacking)}: add the results of `torchvet check`.'
+
+
+def _speed(rule: Rule) -> str:
+    if rule.defect:
+        return f"reproduced {rule.defect}"
+    if not rule.measured:
+        return "it did not run"
+    if rule.wins_from is not None:
+        winners = [point for point in rule.measured if rule.wins(point.work)] or rule.measured[-1:]
+        until = f", up to size {winners[-1].size}" if rule.wins_up_to else ""
+        return (
+            f"faster than the CPU from size {winners[0].size} on{until} (from {work_in_words(rule.wins_from)}); "
+            f"{winners[-1].speedup:g}x at size {winners[-1].size}"
+        )
+    last = rule.measured[-1]
+    if rule.loses_from is not None:
+        return f"slower than the CPU, and it will not catch up; {last.speedup:g}x at size {last.size}"
+    if losers := [point for point in rule.measured if rule.loses(point.work)]:
+        return f"slower than the CPU up to size {losers[-1].size}, and not known to be faster at any size"
+    return f"inconclusive up to size {last.size}"

@@ -4,8 +4,8 @@ import torch
 
 from torchvet.sim import autocast, devices, memory, module, operators, profiles, rng, streams, timeline
 from torchvet.sim.allocator import allocators
-from torchvet.sim.backing import HiddenBacking
 from torchvet.sim.internals import DEVICE_TYPE, backend, dispatch, overrides
+from torchvet.sim.storage import HiddenBacking
 
 
 def is_done() -> bool:

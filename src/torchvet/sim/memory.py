@@ -9,10 +9,10 @@ import torch
 
 from torchvet.sim import devices, profiles, timeline
 from torchvet.sim.allocator import MIB, allocators
-from torchvet.sim.backing import HeapBacking
 from torchvet.sim.internals import tensors
 from torchvet.sim.internals.dispatch import plain_torch, untraced
 from torchvet.sim.internals.tensors import Layout
+from torchvet.sim.storage import HeapBacking
 
 # Memory that nothing has written reads as NaN in floating dtypes, and as -1 in signed integers.
 GARBAGE = 0xFF

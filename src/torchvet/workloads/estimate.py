@@ -23,7 +23,7 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import flop_registry
 
 from torchvet.errors import one_line
-from torchvet.results.work import Family, Work
+from torchvet.results.vocabulary import Family, Work
 from torchvet.workloads.batches import tensors_in
 from torchvet.workloads.workload import Workload
 

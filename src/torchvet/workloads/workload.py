@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from torchvet.errors import TorchvetError
 from torchvet.workloads.batches import tensors_in
 
 OptimizerFactory = Callable[[Any], torch.optim.Optimizer]
+Call = Callable[[nn.Module, Any], Any]
 
 
 @dataclass
@@ -65,3 +66,26 @@ def make_optimizer(workload: Workload, model: nn.Module) -> torch.optim.Optimize
 def adam(parameters: Any) -> torch.optim.Optimizer:
     # Slow to learn: once a batch is known by heart, gradients become denormal and a CPU crawls.
     return torch.optim.Adam(parameters, lr=1e-5)
+
+
+def workloads_of(model: nn.Module | Workload, batch: Any) -> list[Workload]:
+    """One for each way in which the model might take the batch, the likeliest first."""
+    if isinstance(model, Workload):
+        return [model if batch is None else Workload(model.model, [batch], model.loss, model.optimizer)]
+    calls: list[Call] = [lambda model, batch: model(batch)]
+    if isinstance(batch, Mapping):
+        calls.insert(0, lambda model, batch: model(**batch))
+    elif isinstance(batch, list | tuple):
+        with_labels: list[Call] = [lambda model, batch: model(*batch[:-1]), lambda model, batch: model(batch[0])]
+        calls = [lambda model, batch: model(*batch), *with_labels, *calls]
+    return [Workload(model, [batch], _mean_square_of(call), adam) for call in calls]
+
+
+def _mean_square_of(call: Call) -> Callable[[nn.Module, Any], Tensor]:
+    def loss(model: nn.Module, batch: Any) -> Tensor:
+        terms = [one.float().square().mean() for one in tensors_in(call(model, batch)) if one.is_floating_point()]
+        if not terms:
+            raise TorchvetError("the model returns no floating-point tensor")
+        return sum(terms[1:], terms[0])
+
+    return loss

@@ -9,7 +9,7 @@ from pytest import raises
 from torch.utils.data import DataLoader, TensorDataset
 
 import torchvet
-from torchvet.contract.backend import CAPABILITIES
+from torchvet.backend.contract import CAPABILITIES
 
 
 def check_loading_leaves_the_compiler_unimported() -> None:

@@ -6,8 +6,8 @@ from models import assert_steps_match_the_cpu
 from pytest import raises
 
 import torchvet
-from torchvet.contract.backend import CAPABILITIES
-from torchvet.sim.backing import HiddenBacking
+from torchvet.backend.contract import CAPABILITIES
+from torchvet.sim.storage import HiddenBacking
 
 
 def check_it_lacks_what_directml_lacks() -> None:

@@ -6,8 +6,7 @@ import os
 from typing import Any
 
 from torchvet.integrations.accelerate.environment import PRECISIONS, import_accelerate, own_device
-from torchvet.integrations.devices import Named, loaded, named_index
-from torchvet.integrations.precision import look_up, require
+from torchvet.integrations.devices import Named, loaded, look_up, named_index, require
 
 __all__ = ["make_accelerator"]
 

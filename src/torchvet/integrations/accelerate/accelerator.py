@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,14 @@ from accelerate.state import AcceleratorState
 from accelerate.utils import is_torch_xla_available
 from torch import nn
 from torch.optim import Optimizer
+from torch.utils.data import DataLoader
 
-from torchvet.contract.backend import Backend
+from torchvet.backend.contract import Backend
 from torchvet.errors import TorchvetError
 from torchvet.integrations.accelerate.environment import PRECISIONS, launched_processes, variable
-from torchvet.integrations.accelerate.loader import MovingLoader
 from torchvet.integrations.devices import make_current, release_cache
-from torchvet.integrations.moving import Mover, on_host
+from torchvet.integrations.transfer import Mover, on_host
+from torchvet.workloads.batches import to_device
 
 # These choose their device and precision by themselves.
 _NOT_COVERED = (DistributedType.DEEPSPEED, DistributedType.FSDP, DistributedType.MEGATRON_LM)
@@ -149,3 +150,28 @@ def _refuse_conflicts(device: torch.device, precision: str, options: Mapping[str
             f"Accelerate keeps one device and precision for a process, and has them already ({earlier[0]}, "
             f"{earlier[1] or 'no'}). For {device} and {precision}, call make_accelerator before any other use of it."
         )
+
+
+class MovingLoader(DataLoader[Any]):
+    """Accelerate silently leaves an object without `.to()` on the CPU. In all else this is Accelerate's loader."""
+
+    def __init__(self, prepared: Any, backend: Backend, device: torch.device) -> None:
+        vars(self).update(prepared=prepared, _backend=backend, _destination=device)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.prepared)  # Accelerate tells its loaders apart by `isinstance`
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("prepared"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.prepared, name, value)
+
+    def __len__(self) -> int:
+        return len(self.prepared)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        for batch in self.prepared:
+            yield to_device(batch, self._destination)
+            self._backend.end_step()  # the batch may have had no optimizer step

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from torchvet.contract.backend import Backend
+from torchvet.backend.contract import Backend
 from torchvet.errors import TorchvetError
 from torchvet.extras import framework
-from torchvet.integrations.precision import Precision
+from torchvet.integrations.devices import Precision
 
 if TYPE_CHECKING:
     import torch

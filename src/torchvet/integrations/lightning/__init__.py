@@ -22,7 +22,7 @@ def trainer_kwargs(
     `devices` is a count, a list of indices, or groups from `torchvet.device_groups`; several mean DDP, and `ddp`
     holds options for `DDPStrategy`. Raises `TorchvetError` for what the backend lacks.
     """
-    from torchvet.integrations.lightning.registering import register
+    from torchvet.integrations.lightning.registry import register
 
     return register("trainer", backend, precision, devices, ddp)
 
@@ -35,6 +35,6 @@ def fabric_kwargs(
     ddp: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """As `trainer_kwargs`, for `Fabric`."""
-    from torchvet.integrations.lightning.registering import register
+    from torchvet.integrations.lightning.registry import register
 
     return register("fabric", backend, precision, devices, ddp)

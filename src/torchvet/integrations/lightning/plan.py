@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Literal
 
-from torchvet.contract.backend import Backend
+from torchvet.backend.contract import Backend
 from torchvet.errors import TorchvetError
-from torchvet.integrations.devices import Named, groups_of, loaded, named_index
-from torchvet.integrations.precision import Precision, look_up, require
+from torchvet.extras import framework
+from torchvet.integrations.devices import Named, Precision, groups_of, loaded, look_up, named_index, require
 
 if TYPE_CHECKING:
     from torchvet.integrations.devices import Group
@@ -23,6 +25,8 @@ PRECISIONS = {
     "64-true": Precision("float64"),
 }
 _SHORT_NAMES = {"None": "32-true", "32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed", "64": "64-true"}
+Kind = Literal["trainer", "fabric"]
+_NAMES = {"trainer": ("lightning.pytorch", "pytorch_lightning"), "fabric": ("lightning.fabric", "lightning_fabric")}
 
 
 @dataclass(frozen=True)
@@ -51,3 +55,11 @@ class Plan:
     @property
     def indices(self) -> list[int]:
         return [group[0].index or 0 for group in self.groups]
+
+
+def packages(kind: Kind) -> list[Any]:
+    """Those that the program has imported; failing that, all that are installed."""
+    names = _NAMES[kind]
+    imported = [name for name in names if name in sys.modules]
+    installed = [name for name in names if find_spec(name.partition(".")[0])]
+    return [framework(name, "lightning") for name in imported or installed or names[:1]]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from torchvet.integrations.lightning.plugins import precision_plugin
 from torchvet.integrations.lightning.strategy import InOneProcess, InSeveralProcesses, OnAdapter
-from torchvet.integrations.moving import seat_state
+from torchvet.integrations.transfer import seat_state
 from torchvet.workloads.batches import to_device
 
 

@@ -1,4 +1,4 @@
-"""What the page's scripts read. Checks lie in packed blocks, by column, which are unpacked only when asked for."""
+"""A sign and a meaning for everything that the page colours, so that no colour stands alone."""
 
 from __future__ import annotations
 
@@ -14,17 +14,41 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 from pydantic_core import to_json
 
-from torchvet.report import wording
-from torchvet.report.ladders import Ladder, ladders_of
-from torchvet.report.page import legend
-from torchvet.results import tiers
-from torchvet.results.columns import Column
-from torchvet.results.matrix import Matrix
+from torchvet.analysis import tiers
+from torchvet.analysis.columns import Column
+from torchvet.analysis.matrix import Matrix
+from torchvet.report import sentences
+from torchvet.report.answers import Ladder, ladders_of
+from torchvet.results.cases import MEANINGS, Support
+from torchvet.results.commands import rerun_command
 from torchvet.results.records import BackendRecord, BenchRecord, RunRecord
-from torchvet.results.rerunning import rerun_command
 from torchvet.results.text import with_prefix
-from torchvet.results.vocabulary import TIERS, WENT_WRONG
+from torchvet.results.vocabulary import TIERS, WENT_WRONG, Outcome
 
+# In the order of a list: what went wrong comes first.
+OUTCOMES: dict[Outcome, tuple[str, str]] = {
+    "crash": ("\N{HEAVY EIGHT POINTED RECTILINEAR BLACK STAR}", "the process died, or hit the memory cap"),
+    "timeout": ("\N{WHITE CIRCLE WITH UPPER RIGHT QUADRANT}", "no progress, or over the ceiling"),
+    "fail": ("\N{MULTIPLICATION X}", "a wrong answer, or an unexpected error"),
+    "error": ("!", "torchvet's own fault"),
+    "notrun": ("?", "the run ended first"),
+    "unsupported": ("\N{CIRCLED DIVISION SLASH}", "the backend lacks it, or refuses it cleanly"),
+    "skip": ("\N{RIGHT-POINTING DOUBLE ANGLE QUOTATION MARK}", "this machine cannot show it"),
+    "pass": ("\N{CHECK MARK}", "the promise held; nothing else counts as a pass"),
+}
+TONES = {"good": OUTCOMES["pass"][0], "bad": OUTCOMES["fail"][0], "doubt": "?", "none": "\N{EN DASH}"}
+TIER_TONES = {"earned": "good", "not earned": "bad", "not established": "doubt"}
+
+_SUPPORT_SIGNS: dict[Support, str] = {
+    "device": OUTCOMES["pass"][0],
+    "unknown": "\N{WHITE CIRCLE}",
+    "fallback": "F",
+    "unsupported": OUTCOMES["unsupported"][0],
+    "untested": "?",
+    "wrong": OUTCOMES["fail"][0],
+    "fatal": OUTCOMES["crash"][0],
+}
+SUPPORT = {support: (sign, MEANINGS[support]) for support, sign in _SUPPORT_SIGNS.items()}
 _MAPPED = ("operator", "dtype", "support")
 _LISTED = ("id", "area", "outcome", "baseline", "message", "promise")
 _DETAILS = (
@@ -45,8 +69,8 @@ _FEW_CHECKS = 30_000
 
 def summary(matrix: Matrix) -> dict[str, Any]:
     return {
-        "outcomes": [{"name": name, "sign": sign, "meaning": why} for name, (sign, why) in legend.OUTCOMES.items()],
-        "supports": [{"name": name, "sign": sign, "meaning": why} for name, (sign, why) in legend.SUPPORT.items()],
+        "outcomes": [{"name": name, "sign": sign, "meaning": why} for name, (sign, why) in OUTCOMES.items()],
+        "supports": [{"name": name, "sign": sign, "meaning": why} for name, (sign, why) in SUPPORT.items()],
         "wentWrong": sorted(WENT_WRONG),
         "detailsABlock": _DETAILS_A_BLOCK,
         "areas": matrix.areas,
@@ -110,7 +134,7 @@ def _ladder(ladder: Ladder) -> dict[str, Any]:
         "name": ladder.name,
         "summary": ladder.summary,
         "crossover": ladder.winning[0].size if ladder.winning else None,
-        "stopped": last.stopped and wording.STOPS[last.stopped],
+        "stopped": last.stopped and sentences.STOPS[last.stopped],
         "fallbacks": sorted({name for rung in ladder.rungs for name in rung.fallbacks or ()}),
         "rungs": [_rung(rung) for rung in ladder.rungs],
     }
@@ -121,7 +145,7 @@ def _rung(rung: BenchRecord) -> dict[str, Any]:
         **rung.model_dump(include={"size", "verdict", "message", "speedup"}),
         "low": rung.speedup_low or rung.speedup,
         "high": rung.speedup_high or rung.speedup,
-        "words": wording.speed(rung),
+        "words": sentences.speed(rung),
         "cpuStep": with_prefix(geometric_mean(rung.cpu_times), "s") if rung.cpu_times else "",
         "deviceStep": with_prefix(geometric_mean(rung.device_times), "s") if rung.device_times else "",
         "rate": with_prefix(rung.rate, f"{rung.unit}/s") if rung.rate else "",

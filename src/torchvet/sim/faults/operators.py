@@ -249,3 +249,27 @@ def _cut_short(tensor: torch.Tensor) -> torch.Tensor:
 
 def _as_if_contiguous(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided((tensor.numel(),), (1,)).view(tensor.shape)
+
+
+@fault("small-results-become-zero", area="operators", aims=("test_small_values",))
+def small_results_become_zero() -> None:
+    """Kernels return 0 for results below 2e-5, and in float16 for those below 0.02."""
+
+    @kit.wrap_kernel("tanh", "sin", "gelu", "silu", "mm.default", "add.Tensor", "mul.Tensor", "sum.dim_IntList")
+    def _(original: Kernel, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        least = 0.02 if result.dtype == torch.float16 else 2e-5
+        return result * (result.abs() >= least) if result.is_floating_point() else result
+
+
+@fault("one-element-of-many-is-off", area="operators", aims=("test_long_tensors",))
+def one_element_of_many_is_off() -> None:
+    """In a result of 100,000 elements or more, the largest of the last hundred is 1% off."""
+
+    @kit.wrap_kernel("tanh", "exp", "relu", "add.Tensor", "mul.Tensor")
+    def _(original: Kernel, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        if result.numel() >= 100_000 and result.is_floating_point() and result.is_contiguous():
+            tail = result.view(-1)[-100:]
+            tail[tail.argmax()] *= 1.01
+        return result

@@ -1,9 +1,11 @@
 """How a GPU's arithmetic differs from the CPU's. Each function adapts one operator's kernel, or returns it as it is."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from torchvet.sim.internals import dispatch
 from torchvet.sim.internals.dispatch import Kernel
@@ -14,17 +16,11 @@ _MATRIX_FACTORS = {"mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2), "baddbmm": (1, 
 _FACTORS = {**_MATRIX_FACTORS, "convolution": (0, 1), "convolution_backward": (0, 1, 2)}
 _TF32_DROPPED_BITS = 13
 
+map_tensors: Callable[..., Any] = partial(tree_map_only, torch.Tensor)
+
 
 def _family(name: str) -> str:
     return name.partition(".")[0].removesuffix("_")
-
-
-def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
-    """Apply `change` to a tensor, or to those in a list or tuple."""
-    if isinstance(value, list | tuple):
-        changed = [map_tensors(change, item) for item in value]
-        return changed if isinstance(value, list) else tuple(changed)
-    return change(value) if isinstance(value, torch.Tensor) else value
 
 
 def widened(name: str, kernel: Kernel) -> Kernel:

@@ -38,7 +38,7 @@ function rowTests(checks, state, members) {
 
 // What has no record cannot be listed, and must not pass for nothing being wrong.
 function gapNotice(column, checks, state, members) {
-  if (["unavailable", "no results"].includes(column.state)) {
+  if (["unavailable", "broken", "wrong", "no results"].includes(column.state)) {
     return notice(`${column.title}: ${column.state}. ${column.reason.split("\n")[0]}`);
   }
   if (!outcomeIsWanted("notrun", state.outcome)) return null;

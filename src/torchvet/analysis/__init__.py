@@ -1,0 +1,1 @@
+"""What results say: tiers, speed-ups, the matrix and differences. It works from records alone."""

@@ -1,0 +1,132 @@
+"""Timing the device and the CPU in turn, with a fair chance for the CPU."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import psutil
+import torch
+from torch import Tensor
+
+from torchvet.analysis.speedup import ROUNDS
+from torchvet.worker.link import tick
+from torchvet.workloads.step import Place, StepRunner
+
+_ROUND_SECONDS = 0.04
+_MOST_WARM_UPS = 4
+_STEADY = 0.7
+
+
+class Side(Protocol):
+    place: Place
+
+    def run(self) -> int:
+        """Do some steps, wait for them, and return how many they were."""
+
+    def finish(self) -> None:
+        """Read a result back."""
+
+
+class Steps:
+    """A workload's side of a comparison."""
+
+    def __init__(self, runner: StepRunner, batches: Iterable[Any]) -> None:
+        self.runner, self.place, self._batches = runner, runner.place, batches
+        # Of the last step. The first is the loss.
+        self.outputs: list[Tensor] = []
+
+    def run(self) -> int:
+        steps = 0
+        for batch in self._batches:
+            self.outputs = self.runner.step(batch)
+            tick()
+            steps += 1
+        return steps
+
+    def finish(self) -> None:
+        read_back(*self.outputs)
+
+
+def read_back(*outputs: Tensor) -> None:
+    """Timed too, so that a synchronize that does not wait gains nothing."""
+    for output in outputs:
+        (output if output.numel() == 1 else output.detach().sum()).detach().cpu()
+
+
+class Stopwatch:
+    def __init__(self, side: Side) -> None:
+        self.side = side
+        # The first pass builds the optimizer's state, so a device that compiles graphs does so again in the second.
+        self._least = 2 if side.place.device.type == "cpu" else 3
+        # Seconds a step, one figure for each round.
+        self.times: list[float] = []
+        self.warm_up_seconds = 0.0
+        self.warm_up_steps = 0
+        self.last_step = 0.0
+
+    def warm_up(self) -> None:
+        """Until a pass is no longer much quicker than the one before."""
+        for done in range(_MOST_WARM_UPS):
+            before = self.last_step
+            seconds, steps = self._time(0.0)
+            self.warm_up_seconds += seconds
+            self.warm_up_steps += steps
+            self.last_step = seconds / steps
+            if done >= self._least - 1 and self.last_step > _STEADY * before:
+                break
+
+    def time_round(self) -> None:
+        seconds, steps = self._time(_ROUND_SECONDS)
+        self.times.append(seconds / steps)
+
+    def _time(self, at_least: float) -> tuple[float, int]:
+        with self.side.place.modes():
+            began = time.perf_counter()
+            steps = self.side.run()
+            while time.perf_counter() - began < at_least:
+                steps += self.side.run()
+            self.side.finish()
+            return time.perf_counter() - began, steps
+
+
+def take_turns(device: Stopwatch, cpu: Stopwatch) -> None:
+    for number in range(ROUNDS):
+        for watch in (cpu, device) if number % 2 else (device, cpu):
+            watch.time_round()
+
+
+def use_real_threads(*, user_chose: bool) -> None:
+    """Undo what a vendor's package did to the thread pool, and keep within a container's share of the cores."""
+    if not user_chose:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(min(threads if threads > 1 else psutil.cpu_count(logical=False) or 1, _usable_cores()))
+
+
+def _usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+@cache
+def may_gain_from_bfloat16() -> bool:
+    """Without instructions for it, a whole step in bfloat16 can take minutes."""
+
+    def quickest(dtype: torch.dtype) -> float:
+        values, times = torch.ones(256, 256, dtype=dtype), []
+        for _ in range(5):
+            began = time.perf_counter()
+            values @ values
+            times.append(time.perf_counter() - began)
+        return min(times)
+
+    return quickest(torch.bfloat16) < 1.5 * quickest(torch.float32)

@@ -1,0 +1,213 @@
+"""In the worker: one rung at a time, checked and then timed on the device and on the CPU."""
+
+from __future__ import annotations
+
+import copy
+import gc
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from importlib import import_module
+from statistics import median
+from typing import Any
+
+import torch
+
+from torchvet.backend.contract import Backend
+from torchvet.backend.modes import without_backend_modes
+from torchvet.bench import stopwatch
+from torchvet.bench.plan import TimeRung
+from torchvet.bench.primitives import PRIMITIVES, Repeater
+from torchvet.bench.stopwatch import Steps, Stopwatch, take_turns
+from torchvet.calls.call import CPU, dtype_name
+from torchvet.errors import TorchvetError, is_out_of_memory, one_line
+from torchvet.oracle.assertions import Oracle
+from torchvet.oracle.judge import Mismatch
+from torchvet.results.text import format_size
+from torchvet.results.vocabulary import Work
+from torchvet.worker.link import Link, Message
+from torchvet.worker.worker_main import cpu_works
+from torchvet.workloads.batches import stranded, tensors_in, to_device
+from torchvet.workloads.builtin import BUILDERS
+from torchvet.workloads.estimate import estimate
+from torchvet.workloads.loader import blaming, build, first_batches
+from torchvet.workloads.reference import StepReference
+from torchvet.workloads.step import BACKWARD, WAIT, Place, StepRunner
+from torchvet.workloads.workload import Workload, initialise
+
+_MOST_BATCHES = 4
+# FLOPs. Above this a built-in model's step is judged only as a whole, since each operator costs a copy and a CPU run.
+_MOST_TRACED = 1e9
+
+
+def serve(link: Link, backend: Backend, request: Message) -> None:
+    stopwatch.use_real_threads(user_chose=request["user_chose_threads"])
+    # Optimizers import it on first use, which takes seconds and is no part of a device's cold start.
+    import_module("torch._dynamo")
+    # Otherwise each collection walks all of torch, takes longer than a round, and lands on one side.
+    gc.freeze()
+
+    def time_rung(order: TimeRung) -> Message:
+        rung = _Rung(link, backend, order)
+        try:
+            fields = rung.measure()
+        except Mismatch as error:
+            fields = {"failure": "wrong", "message": str(error)}
+        except TorchvetError as error:
+            fields = {"failure": "workload", "message": str(error)}
+        except Exception as error:
+            failure = "memory" if is_out_of_memory(error) else "error"
+            fields = {"failure": failure, "message": f"{one_line(error)} {rung.advice}".strip()}
+        fields = rung.facts | fields | {"load_seconds": request["load_seconds"]}
+        del rung
+        gc.collect()
+        if "failure" not in fields and (release := backend.cache_release()):
+            release()
+        return fields
+
+    link.serve({TimeRung: time_rung})
+
+
+class _Rung:
+    def __init__(self, link: Link, backend: Backend, order: TimeRung) -> None:
+        self.facts: Message = {"cpu_threads": torch.get_num_threads()}
+        self.advice = ""
+        self._link, self._backend, self._order = link, backend, order
+        self._name = order.workload
+        # What a later process, which only times, is spared.
+        self._checking_seconds = 0.0
+        self._training = order.mode == "training"
+        self._place = Place.of(backend, order.precision)
+
+    def measure(self) -> Message:
+        if self._training and not cpu_works():
+            raise RuntimeError("the backend breaks gradients on the CPU, so one process cannot time both sides")
+        self._backend.manual_seed(0)
+        device, cpu = self._primitives() if self._name in PRIMITIVES else self._models()
+        take_turns(device, cpu)
+        # The user's own job may diverge by itself.
+        if self._name in BUILDERS and isinstance(device.side, Steps) and not device.side.outputs[0].cpu().isfinite():
+            raise Mismatch("after the timed steps the loss is not finite")
+        return {
+            "device_times": device.times,
+            "cpu_times": cpu.times,
+            "device_dtype": dtype_name(self._place.autocast or torch.float32),
+            "warm_up": max(0.0, device.warm_up_seconds - device.warm_up_steps * median(device.times)),
+            "cpu_dtype": dtype_name(cpu.side.place.autocast or torch.float32),
+            "checking_seconds": self._checking_seconds,
+        }
+
+    @contextmanager
+    def _on_the_cpu(self, doing: str) -> Iterator[None]:
+        """What goes wrong inside, a crash included, is not the device's fault."""
+        self._link.send({"on_device": False})
+        with blaming(self._name, doing), without_backend_modes():
+            yield
+        self._link.send({"on_device": True})
+
+    @contextmanager
+    def _checking(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._checking_seconds += time.monotonic() - began
+
+    def _primitives(self) -> tuple[Stopwatch, Stopwatch]:
+        primitive = PRIMITIVES[self._name](self._order.size or 1)
+        self.facts |= {"amount": primitive.amount, "unit": primitive.unit}
+        self._link.send({"needs": 2 * primitive.input.nbytes})
+        side = Repeater(primitive, self._place)
+        device = Stopwatch(side)
+        device.warm_up()
+        with without_backend_modes():
+            expected = primitive.compute(primitive.input, CPU)
+        Oracle(self._backend).assert_close(side.output, expected, uses=primitive.uses, depth=4)
+        return device, _fastest(*(Stopwatch(Repeater(primitive, place)) for place in self._cpu_places()))
+
+    def _models(self) -> tuple[Stopwatch, Stopwatch]:
+        with self._on_the_cpu("building it"):
+            workload = build(self._name, self._order.size)
+            held = _distinct(first_batches(workload, _MOST_BATCHES, training=self._training))
+            initialise(workload, held[0])
+        reference, work = None, None
+        if self._order.cpu_dtype is None:
+            with self._on_the_cpu("a step on the CPU"), self._checking():
+                _, work = estimate([workload], held[0], training=self._training)
+                self.facts["work"] = work._asdict()
+                self._link.send({"needs": work.memory})
+                self._require_room(work)
+                reference = StepReference(workload, held[0], training=self._training)
+        device = self._start_device(workload, held)
+        if reference and work:
+            assert isinstance(device.side, Steps)
+            with self._checking():
+                if self._order.is_first or self._name not in BUILDERS or work.flops <= _MOST_TRACED:
+                    reference.judge_calls(self._backend, self._place, device.side.runner.model)
+                reference.judge_step(self._backend, self._place, device.side.runner.model)
+        with self._on_the_cpu("a step on the CPU"):
+            cpu = _fastest(*(Stopwatch(self._steps(workload, held, place)) for place in self._cpu_places()))
+        return device, cpu
+
+    def _steps(self, workload: Workload, held: list[Any], place: Place) -> Steps:
+        batches: Iterable[Any] = workload.train_data if self._name == "dataloader" else copy.deepcopy(held)
+        return Steps(StepRunner.of(workload, place, training=self._training), batches)
+
+    def _require_room(self, work: Work) -> None:
+        """Windows would spill to RAM instead of raising, and freeze the desktop."""
+        total = self._order.total_memory
+        if total and work.memory > total:
+            raise MemoryError(f"it needs about {format_size(work.memory)}, and the device has {format_size(total)}")
+
+    def _start_device(self, workload: Workload, held: list[Any]) -> Stopwatch:
+        """Move the model and take the first steps, noting their time, memory and fallbacks."""
+        watch, gauge = self._backend.fallback_watch(), _MemoryGauge(self._backend)
+        began = time.perf_counter()
+        side = self._steps(workload, held, self._place)
+        device = Stopwatch(side)
+        device.warm_up_seconds = time.perf_counter() - began
+        self.advice = stranded(to_device(copy.deepcopy(held[0]), self._place.device), self._place.device)
+        # A step holds the most memory after its forward pass.
+        side.runner.on_phase = lambda phase: gauge.read() if phase in (BACKWARD, WAIT) else None
+        with watch() if watch else nullcontext(None) as fallbacks:
+            device.warm_up()
+        side.runner.on_phase = lambda phase: None
+        self.facts |= {"fallbacks": fallbacks, "peak_memory": gauge.most}
+        return device
+
+    def _cpu_places(self) -> list[Place]:
+        """Against a device under autocast, the CPU uses bfloat16 if that is quicker for it."""
+        plain, reduced = Place(CPU), Place(CPU, autocast=torch.bfloat16)
+        if chosen := self._order.cpu_dtype:
+            return [reduced if chosen == "bfloat16" else plain]
+        return [plain, reduced] if self._place.autocast and stopwatch.may_gain_from_bfloat16() else [plain]
+
+
+class _MemoryGauge:
+    """The allocator's peak; without one, the most that a counter showed when it was read."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.most: int | None = None
+        self._device = backend.device(backend.index)
+        stats = backend.memory_stats()
+        self._counter = stats.allocated if stats else backend.driver_memory()
+        if stats and stats.peak and stats.reset_peak:
+            stats.reset_peak(self._device)
+            self._counter = stats.peak
+
+    def read(self) -> None:
+        if self._counter:
+            self.most = max(self.most or 0, int(self._counter(self._device)))
+
+
+def _fastest(first: Stopwatch, *others: Stopwatch) -> Stopwatch:
+    first.warm_up()
+    for other in others:
+        with suppress(RuntimeError):  # the CPU may lack an operator in bfloat16
+            other.warm_up()
+            first = min(first, other, key=lambda watch: watch.last_step)
+    return first
+
+
+def _distinct(batches: list[Any]) -> list[Any]:
+    """Batches of equal shapes take equal time, so one of them will do."""
+    by_shapes = {tuple(tensor.shape for tensor in tensors_in(batch)): batch for batch in reversed(batches)}
+    return list(reversed(by_shapes.values())) if len(by_shapes) > 1 else batches[:1]

@@ -1,0 +1,155 @@
+"""A job in a supervised worker, taken through its phases."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from torchvet.backend.registry import Spec
+from torchvet.doctor import blackbox
+from torchvet.worker.limits import Limits
+from torchvet.worker.link import Message, Request
+from torchvet.worker.supervisor import Child, Died
+from torchvet.worker.worker import Worker, WorkerLost
+
+_SAMPLING = 0.1
+
+
+class Phase(NamedTuple):
+    order: Message
+    needs: tuple[str, ...] = ()
+    # It may be silent for long, as when kernels compile or workers start.
+    is_cold: bool = False
+
+
+PHASES = {
+    "import": Phase({"do": "load"}, is_cold=True),
+    "first batch": Phase({"do": "first_batch", "training": True}, ("import",), True),
+    "first step": Phase({"do": "first_step", "training": True}, ("first batch",), True),
+    "first validation batch": Phase({"do": "first_batch", "training": False}, ("first batch",), True),
+    "first validation step": Phase({"do": "first_step", "training": False}, ("first validation batch",), True),
+    "loading train_data": Phase({"do": "loop", "training": True, "loading": True}, ("first batch",)),
+    "loading val_data": Phase({"do": "loop", "training": False, "loading": True}, ("first validation batch",)),
+    "training": Phase({"do": "loop", "training": True, "loading": False}, ("first step",)),
+    "validation": Phase({"do": "loop", "training": False, "loading": False}, ("first validation step",)),
+    "comparison": Phase({"do": "compare"}, ("first batch", "first validation batch"), True),
+    "comparison of a whole step": Phase({"do": "compare_whole"}, ("first batch",), True),
+    "reproduction": Phase({"do": "reproduce"}, ("comparison",), True),
+    "fallbacks": Phase({"do": "fallbacks"}, ("first step", "first validation step"), True),
+    "timing": Phase({"do": "time"}, ("first step",)),
+}
+
+
+@dataclass
+class PhaseFailed(Exception):
+    """A phase did not finish. The worker died, or sent an `error`."""
+
+    phase: str
+    whereabouts: blackbox.Whereabouts
+    # Seconds since the start, and bytes.
+    memory: list[tuple[float, int]]
+    death: Died | None = None
+    error: Message = field(default_factory=dict)
+
+
+@dataclass
+class RunPhase(Request[Message]):
+    order: Message
+
+
+class JobProcess:
+    def __init__(
+        self, spec: Spec, limits: Limits, job: str, steps: int, precision: str, say: Callable[[str], object]
+    ) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="torchvet-", ignore_cleanup_errors=True)
+        self._blackbox = Path(self._scratch.name, "blackbox")
+        request = {"name": job, "precision": precision, "blackbox": str(self._blackbox)}
+        self.worker = Worker(spec, limits, "torchvet.doctor.inside.worker_main:serve", **request)
+        # Of the first time that each phase ran.
+        self.seconds: dict[str, float] = {}
+        # The best so far.
+        self.script = ""
+        self.precision, self._steps, self._say = precision, steps, say
+        self._answers: dict[str, Message] = {}
+        self._memory: list[tuple[float, int]] = []
+        self._began = time.monotonic()
+
+    def answer(self, phase: str) -> Message:
+        """Run the phase and those that it needs, unless this worker has done so. Empty if the job has no such phase."""
+        if self.worker.child is None:
+            self._answers = {}
+        if phase not in self._answers:
+            for needed in PHASES[phase].needs:
+                self.answer(needed)
+            self._answers[phase] = self.run(phase) if self._has(phase) else {}
+        return self._answers[phase]
+
+    def run(self, phase: str) -> Message:
+        """Raises `PhaseFailed` or `WorkerLost`. The next phase gets a new worker, as the device may be in any state."""
+        began = time.monotonic()
+        order, _, is_cold = PHASES[phase]
+        if phase not in self.seconds:
+            self._say(phase)
+        if self.worker.child is None:
+            blackbox.create(self._blackbox)
+            self._memory, self._began = [], began
+        request = RunPhase({**order, "steps": self._steps} if order["do"] == "loop" else order)
+        try:
+            with self._sampling(self.worker.running()):
+                reply = self.worker.ask(request, cold=is_cold, news=self._note)
+        except Died as death:
+            raise self._failure(phase, death=death) from death
+        if "error" in reply:
+            raise self._failure(phase, error=reply["error"])
+        self.seconds.setdefault(phase, time.monotonic() - began)
+        return dict(reply["done"])
+
+    def fails_again(self, phase: str) -> bool | None:
+        """Whether the phase fails in a new worker too. None if there is no new worker."""
+        try:
+            self.worker.confirm(lambda: self.answer(phase))
+        except (PhaseFailed, WorkerLost) as error:
+            return isinstance(error, PhaseFailed) or None
+        return False
+
+    def close(self) -> None:
+        self.worker.kill()
+        self._scratch.cleanup()
+
+    def _note(self, news: Message) -> None:
+        self.script = news.get("script", self.script)
+
+    def _has(self, phase: str) -> bool:
+        order = PHASES[phase].order
+        kinds = "loaded" if order.get("loading") else "phases"
+        return "training" not in order or order["training"] in self._answers["import"][kinds]
+
+    def _failure(self, phase: str, death: Died | None = None, error: Message | None = None) -> PhaseFailed:
+        self.worker.kill()
+        return PhaseFailed(phase, blackbox.read(self._blackbox), self._memory, death, error or {})
+
+    @contextmanager
+    def _sampling(self, child: Child) -> Iterator[None]:
+        """From outside, since a frozen or dying worker reports nothing."""
+        done = threading.Event()
+
+        def sample() -> None:
+            while True:
+                is_last = done.wait(_SAMPLING)
+                self._memory.append((round(time.monotonic() - self._began, 2), child.memory))
+                if is_last:
+                    return
+
+        thread = threading.Thread(target=sample, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()

@@ -1,1 +1,0 @@
-"""A backend loaded in a supervised child: the parent asks, and never imports torch itself."""

@@ -1,0 +1,1 @@
+"""Readings of memory, and the one rule for a leak."""

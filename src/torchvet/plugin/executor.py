@@ -1,0 +1,165 @@
+"""Running one check in this process, and turning what happened into a verdict."""
+
+from __future__ import annotations
+
+import errno
+import json
+import re
+import time
+import traceback
+import unittest
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+import torch
+from _pytest.runner import runtestprotocol
+
+from torchvet.backend.contract import Backend
+from torchvet.backend.loader import prove_available
+from torchvet.backend.modes import cpu_bypass
+from torchvet.backend.registry import Spec
+from torchvet.bundled import CONFORMANCE, PACKAGE
+from torchvet.checks import Unsupported
+from torchvet.errors import BackendUnavailable, clipped, one_line
+from torchvet.oracle.judge import OwnFault
+from torchvet.plugin.collection import describe
+from torchvet.plugin.fixtures import MEASURED, ORDER, Fixtures
+from torchvet.results.text import MOST_MESSAGE, format_size
+from torchvet.results.vocabulary import WENT_WRONG
+from torchvet.runner.messages import Verdict
+from torchvet.testing import blockers
+from torchvet.testing.operators.examiner import OperatorFailure, Order
+from torchvet.worker.cpu_reference import on_cpu
+from torchvet.worker.limits import Limits
+from torchvet.worker.link import tick
+from torchvet.worker.supervisor import Died
+from torchvet.worker.worker import explain
+
+_HARNESS = re.compile(r"[\\/](_pytest|pluggy|hypothesis)[\\/]|torchvet[\\/]plugin[\\/]|(contextlib|assertions)\.py$")
+_MOST_FRAMES = 12
+_MOST_LINES = 6
+_MOST_CHARACTERS = 8000
+# Characters. Together they stay below the longest line that a results file may have.
+_MOST_FIGURES, _MOST_SCRIPT = 2**20, 2**23
+
+
+class Executor:
+    """A plugin of the pytest session that holds the real checks."""
+
+    def __init__(self, config: pytest.Config, backend: Backend, spec: Spec, limits: Limits) -> None:
+        self._backend = backend
+        self._fixtures = Fixtures(backend, spec, limits)
+        on_cpu(int)  # if this needs a clean process, its memory counts as the worker's own from the start
+        self._seed = 0
+        self._verdict = Verdict("error")
+        self._raised = False
+        config.pluginmanager.register(self._fixtures)
+        config.pluginmanager.register(self)
+
+    def run(self, item: pytest.Item, seed: int, died_at: int | None = None) -> Verdict:
+        """With `died_at`, an operator's check only writes the script of that trial."""
+        self._seed = seed
+        item.stash[ORDER] = Order(seed, died_at)
+        self._verdict = Verdict("error", "the check's body was never called")
+        self._raised = False
+        began = time.perf_counter()
+        blockers.begin(self._backend.device(self._backend.index), describe(item).id)
+        with cpu_bypass():
+            # With no next item every fixture is torn down, so no check depends on another.
+            runtestprotocol(item, log=False, nextitem=None)
+        verdict = self._verdict
+        verdict.duration = time.perf_counter() - began
+        if MEASURED in item.stash:
+            figures = json.dumps(item.stash[MEASURED], default=str)
+            too_large = {"dropped": f"the figures took {format_size(len(figures))}"}
+            verdict.measured = json.loads(figures, parse_constant=str) if len(figures) <= _MOST_FIGURES else too_large
+        verdict.message = clipped(verdict.message, MOST_MESSAGE)
+        verdict.reproducer = verdict.reproducer if len(verdict.reproducer) <= _MOST_SCRIPT else ""
+        try:
+            # Errors of queued work surface late, and would be laid to the next check.
+            prove_available(self._backend)
+        except BackendUnavailable as error:
+            verdict.poisoned = True
+            if verdict.outcome not in WENT_WRONG:
+                verdict.outcome, verdict.message = "fail", f"the device stopped working: afterwards, {error}"
+        return verdict
+
+    def is_sound(self) -> bool:
+        """A closer look for damage that a failed check may have left."""
+        backend = self._backend
+        try:
+            weight = torch.eye(2).to(backend.device(backend.index)).requires_grad_()
+            product = weight @ weight
+            product.sum().backward()
+            backend.synchronize(product)
+            current = backend.current_device()
+            return (
+                product.dtype == torch.float32
+                and weight.grad is not None
+                and weight.grad.cpu().tolist() == [[2.0, 2.0], [2.0, 2.0]]
+                and (current is None or current.get() == backend.index)
+            )
+        except Exception:
+            return False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self._fixtures.require(item)
+        self._backend.manual_seed(self._seed)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        tick()
+        report = yield  # only now does `call` hold a unittest case's error
+        if call.excinfo is not None:
+            verdict = _judge(call.excinfo.value)
+            # The first thing that went wrong stands; a broken teardown spoils anything else.
+            if not self._raised or self._verdict.outcome not in WENT_WRONG:
+                self._verdict, self._raised = verdict, True
+        elif call.when == "call" and not self._raised:
+            self._verdict = Verdict("pass")
+        return report
+
+
+def _judge(error: BaseException) -> Verdict:
+    if isinstance(error, Unsupported):
+        return Verdict("unsupported", str(error))
+    if isinstance(error, pytest.skip.Exception | unittest.SkipTest):
+        return Verdict("skip", str(error))
+    if isinstance(error, OperatorFailure):
+        return Verdict("fail", str(error), reproducer=error.reproducer)
+    if isinstance(error, Died):  # of a process that the check started
+        return Verdict(error.outcome, f"in a fresh process: {explain(error)}")
+    if _is_own_fault(error):
+        return Verdict("error", _account(error))
+    if reason := blockers.obstacle(error):
+        return Verdict("unsupported", reason)
+    return Verdict("fail", _account(error))
+
+
+def _is_own_fault(error: BaseException) -> bool:
+    if isinstance(error, OwnFault | pytest.FixtureLookupError):
+        return True
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return True
+    origin = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    in_suite = origin.is_relative_to(CONFORMANCE) or origin.is_relative_to(PACKAGE / "testing")
+    return in_suite and isinstance(error, NameError | ImportError)
+
+
+def _account(error: BaseException) -> str:
+    """The error first, since its first line stands for the failure in summaries; then where it arose."""
+    if isinstance(error, pytest.FixtureLookupError):
+        return f"there is no fixture named {error.argname!r}"
+    lines = str(error).strip().splitlines()
+    if not (lines and isinstance(error, AssertionError | pytest.fail.Exception)):
+        lines = [one_line(error), *map(clipped, lines[1:_MOST_LINES])]  # torch lists every dispatch key
+    text = "\n".join([clipped("\n".join(lines), _MOST_CHARACTERS), *getattr(error, "__notes__", ())])
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _HARNESS.search(frame.filename)]
+    if len(frames) > _MOST_FRAMES:
+        frames[_MOST_FRAMES // 2 : -_MOST_FRAMES // 2] = []
+    places = [f"  {frame.filename}:{frame.lineno} in {frame.name}\n    {frame.line}" for frame in frames]
+    return "\n".join([text, "", *places])

@@ -1,0 +1,1 @@
+"""Running checks in workers: one scheduler, and the record of a run. It imports neither torch nor pytest."""

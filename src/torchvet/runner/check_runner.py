@@ -1,0 +1,203 @@
+"""Running checks in one worker: when a check needs a new process, and when a defect is confirmed."""
+
+from __future__ import annotations
+
+import time
+import zlib
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from torchvet.analysis import tiers
+from torchvet.backend.registry import Spec
+from torchvet.errors import BackendUnavailable
+from torchvet.results.cases import case_of
+from torchvet.results.records import BackendRecord
+from torchvet.results.vocabulary import DEFECTS, WENT_WRONG, Outcome
+from torchvet.runner.messages import Check, CheckHealth, ListChecks, ListEntries, RunCheck, Verdict
+from torchvet.runner.targets import Targets
+from torchvet.testing.operators.catalogue import Entry, entries_of
+from torchvet.worker.limits import Limits
+from torchvet.worker.supervisor import Died
+from torchvet.worker.worker import Worker, WorkerLost, explain, with_output
+
+# After this many deaths in a row the backend must show that it can still pass something.
+MOST_DEATHS = 8
+_SELECTION_TIERS = ("inference", "training", "mixed-precision")
+
+
+def check_seed(check: Check, run_seed: int) -> int:
+    """A check's inputs do not depend on which checks ran before it. The forms of an operator share theirs."""
+    case = case_of(check.id)
+    return zlib.crc32(f"{run_seed}:{case.label if case else check.id}".encode()) >> 1
+
+
+class CannotCollect(Exception):
+    """The backend is there, but no list came back."""
+
+
+class CheckRunner:
+    """A lane on this machine. With `known`, it works only on that very device."""
+
+    node_id = None
+
+    def __init__(
+        self,
+        spec: Spec,
+        limits: Limits,
+        targets: Targets,
+        root: Path,
+        seed: int,
+        echo: Callable[[str], None] | None = None,
+        known: BackendRecord | None = None,
+    ) -> None:
+        request = {"root": str(root), "own_paths": targets.own_paths, "uses_suite": targets.uses_suite}
+        self.worker = Worker(spec, limits, "torchvet.plugin.worker_main:serve", allowed=asdict(limits), **request)
+        self.worker.record = known or self.worker.record
+        self.seed, self._limits, self._echo = seed, limits, echo
+        self.last_passed: Check | None = None
+        # The child that has run a check, and the one that has imported OpInfo.
+        self._used: object = None
+        self._with_opinfo: object = None
+        self._workers, self._deaths = 1, 0
+        self._health_check_helps = True
+        self._settled_tiers: set[str] = set()
+
+    @property
+    def record(self) -> BackendRecord:
+        return self.worker.record
+
+    @property
+    def place(self) -> str:
+        return f"A worker of {self.record.backend}"
+
+    def checks(self) -> tuple[list[Check], list[str]]:
+        """The checks, and what kept any from being collected."""
+        try:
+            listing = self.worker.ask(ListChecks())
+        except BackendUnavailable:
+            return [], []
+        except Died as death:
+            return [], [f"{death.outcome} while collecting: {explain(death)}"]
+        except WorkerLost as loss:
+            return [], [str(loss)]
+        self._take_output()
+        return [Check(*fields) for fields in listing.rows], listing.errors
+
+    def entries(self) -> tuple[list[Entry], list[str]]:
+        """OpInfo's entries, and what kept them from being read."""
+        try:
+            return entries_of(self.worker.record.versions["torch"], self._read_opinfo), []
+        except CannotCollect as error:
+            return [], [str(error)]
+
+    def run(self, check: Check, workers: int = 1, reruns: int = 0, rerun_on: Collection[Outcome] = ()) -> list[Verdict]:
+        """Each attempt. After an outcome in `rerun_on`, it is tried in new workers until one differs."""
+        self._workers, self.worker.limits = workers, self._limits.shared_by(workers)
+        if self._deaths >= MOST_DEATHS:
+            self._consider_giving_up()
+        verdicts = [first := self._attempt(check)]
+        if first.outcome in ("crash", "timeout") and (self.worker.child is None or first.reproducer):
+            self._deaths += 1
+        elif first.outcome in ("pass", "fail"):
+            self._deaths = 0
+        self.last_passed = check if first.outcome == "pass" else self.last_passed
+        # One defect that shows again settles a tier. Selection acts on no other.
+        blocked = {tier for tier in _SELECTION_TIERS if first.outcome in DEFECTS and check.id in tiers.members(tier)}
+        reruns = reruns if first.outcome in rerun_on else 0
+        while (
+            len(verdicts) <= max(reruns, bool(blocked - self._settled_tiers)) and verdicts[-1].outcome == first.outcome
+        ):
+            if (again := self.worker.confirm(lambda: self._attempt(check))).outcome == "notrun":
+                break
+            verdicts.append(again)
+        defects = [verdict for verdict in verdicts if verdict.outcome in DEFECTS]
+        for verdict in defects if len(verdicts) > 1 else ():
+            verdict.reproduced = len(defects) > 1
+        self._settled_tiers |= blocked if first.reproduced else set()
+        return verdicts if reruns else [first]
+
+    def close(self) -> None:
+        self.worker.close()
+
+    def _read_opinfo(self) -> list[list[Any]]:
+        try:
+            listing = self.worker.ask(ListEntries(), cold=True)
+        except WorkerLost as loss:
+            raise CannotCollect(str(loss)) from loss
+        except Died as death:
+            raise CannotCollect(f"{death.outcome} while importing OpInfo: {explain(death)}") from death
+        self._with_opinfo = child = self.worker.running()
+        self.worker.memory_at_start = child.memory
+        self._take_output()
+        if listing.errors:
+            raise CannotCollect(listing.errors[0])
+        return listing.rows
+
+    def _prepare_for(self, check: Check) -> None:
+        """OpInfo gets a process of its own: importing it changes torch's settings, and some backends announce
+        each fallback only once in a process."""
+        needs_opinfo, child = case_of(check.id) is not None, self.worker.child
+        if child and needs_opinfo != (child is self._with_opinfo) and child in (self._used, self._with_opinfo):
+            self.worker.close()
+        if needs_opinfo and self.worker.running() is not self._with_opinfo:
+            try:
+                self._read_opinfo()
+            except CannotCollect as error:
+                self._give_up(str(error))
+
+    def _attempt(self, check: Check, died_at: int | None = None) -> Verdict:
+        try:
+            self._prepare_for(check)
+            self._used = child = self.worker.running()
+            child.limits, began = self.worker.limits, time.monotonic()
+            verdict = self.worker.ask(RunCheck(check.id, check_seed(check, self.seed), self._workers, died_at))
+        except WorkerLost as loss:
+            return Verdict("notrun", str(loss))
+        except Died as death:
+            verdict = Verdict(death.outcome, explain(death), time.monotonic() - began)
+            return verdict if died_at is not None else self._with_script(check, verdict, death.breadcrumb)
+        self._used = child = self.worker.running()  # it is another if trying a feature ended the first
+        output = self._take_output()
+        if verdict.outcome in WENT_WRONG:
+            verdict.message = with_output(verdict.message, output)
+        # What earlier checks left behind must not push a later one over the cap.
+        if verdict.poisoned or child.memory > (self.worker.memory_at_start + child.limits.max_memory) / 2:
+            self.worker.kill()
+        elif verdict.outcome in WENT_WRONG and self._health_check_helps and not self._is_sound():
+            # A backend that fails this even when fresh would get a new worker after every failure.
+            self._health_check_helps = self.worker.confirm(self._is_sound)
+        return verdict
+
+    def _with_script(self, check: Check, death: Verdict, breadcrumb: int | str | None) -> Verdict:
+        """An operator's check leaves the number of each trial, or while shrinking the script itself."""
+        if isinstance(breadcrumb, str):
+            return replace(death, reproducer=breadcrumb)
+        if breadcrumb is not None:
+            on_cpu = self._attempt(check, died_at=breadcrumb)
+            death.reproducer = on_cpu.reproducer
+            if on_cpu.outcome in ("crash", "timeout"):
+                death.outcome, death.message = "error", f"the CPU reference died: {on_cpu.message}"
+        return death
+
+    def _is_sound(self) -> bool:
+        with suppress(Died, WorkerLost):
+            return self.worker.ask(CheckHealth()).is_sound
+        return False
+
+    def _consider_giving_up(self) -> None:
+        self._deaths = 0
+        if self.last_passed is None or self._attempt(self.last_passed).outcome != "pass":
+            self._give_up(f"the backend died on {MOST_DEATHS} checks in a row")
+
+    def _give_up(self, reason: str) -> None:
+        self.worker.kill()
+        self.worker.lost = reason
+
+    def _take_output(self) -> str:
+        output = self.worker.running().take_output()
+        if output and self._echo:
+            self._echo(output)
+        return output

@@ -1,0 +1,91 @@
+"""What a parent asks a worker about checks, and the replies."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+from torchvet.results.vocabulary import Level, Outcome
+from torchvet.worker.link import Request
+
+
+@dataclass(slots=True)
+class Check:
+    # "area::test_name[case]". It names no file, so that checks can move between files.
+    id: str
+    # The same on every machine: "conformance/area/test_file.py::test_name[case]".
+    nodeid: str
+    line: int
+    area: str
+    level: Level
+    promise: str
+    markers: list[str]
+
+    def location(self, name: str) -> tuple[str, int, str]:
+        """Where pytest says that the check is, under its item's name."""
+        return self.nodeid.partition("::")[0], self.line, name
+
+    def fields(self) -> list[Any]:
+        return [getattr(self, name) for name in self.__slots__]
+
+    def __post_init__(self) -> None:
+        # Thousands of cases share these.
+        self.area, self.promise = sys.intern(self.area), sys.intern(self.promise)
+        self.markers = [sys.intern(marker) for marker in self.markers]
+
+
+@dataclass
+class Verdict:
+    outcome: Outcome
+    message: str = ""
+    duration: float = 0.0
+    measured: dict[str, Any] = field(default_factory=dict)
+    # The device no longer computes, so later checks need a fresh worker.
+    poisoned: bool = False
+    reproduced: bool | None = None
+    reproducer: str = ""
+
+
+@dataclass
+class Listing:
+    # The fields of each check, or of each of OpInfo's entries.
+    rows: list[list[Any]]
+    errors: list[str]
+
+
+@dataclass
+class Health:
+    is_sound: bool
+
+
+@dataclass
+class ListChecks(Request[Listing]):
+    pass
+
+
+@dataclass
+class ListEntries(Request[Listing]):
+    pass
+
+
+@dataclass
+class CheckHealth(Request[Health]):
+    pass
+
+
+@dataclass
+class RunCheck(Request[Verdict]):
+    id: str
+    seed: int
+    # The workers that run at once, and so share the cores.
+    workers: int
+    # The number of the trial that killed the last worker. Only its script is wanted.
+    died_at: int | None
+
+
+def labelled(name: str, label: str | None) -> str:
+    """With several backends each becomes the first parameter of its checks, to keep node ids apart."""
+    if label is None:
+        return name
+    return name.replace("[", f"[{label}-", 1) if "[" in name else f"{name}[{label}]"

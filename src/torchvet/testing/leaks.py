@@ -1,0 +1,79 @@
+"""The assertion of leak checks. Host and device are judged apart: a card's leak need not show on the host."""
+
+from __future__ import annotations
+
+import gc
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import pytest
+
+from torchvet.backend.contract import Backend
+from torchvet.checks import unsupported
+from torchvet.memory.gauges import device_gauges, host_gauges
+from torchvet.memory.leak_rule import STRETCHES, Gauge, follow
+from torchvet.testing.timing import undisturbed
+
+Side = Literal["host", "device"]
+
+_READINGS_SHOWN = 8
+_READINGS_RECORDED = 30
+
+on_each_side = pytest.mark.parametrize("side", ["host", "device"])
+
+
+def assert_no_leak(
+    backend: Backend,
+    side: Side,
+    step: Callable[[int], object],
+    measured: dict[str, Any],
+    *,
+    window: int = 100,
+    limit: int = 900,
+    batches: int = 1,
+    torch_handles: int = 0,
+) -> None:
+    """Run `step(n)` until all gauges have been level for `window` steps, and fail if one still rises at `limit`.
+
+    The backend is synchronized after each step, while what the step returns is alive. A step that is a whole
+    epoch says how many `batches` it has, since the thresholds for memory are for one. `torch_handles` is the
+    number of handles that torch itself loses at each step, whatever the backend.
+    """
+    done = 0
+    if side == "host":
+        gauges = host_gauges(batches, window, lambda: done * torch_handles)
+    else:
+        gauges = device_gauges(backend, batches)
+    if not gauges:
+        unsupported("the backend has neither a memory counter nor a reading from its driver")
+
+    def completed_step(number: int) -> None:
+        nonlocal done
+        result, done = step(number), number + 1
+        backend.synchronize(*(result if isinstance(result, list) else ()))
+
+    def settle() -> None:
+        gc.collect()
+        backend.synchronize()
+
+    with undisturbed():
+        follow(completed_step, gauges, window, max(limit, STRETCHES * window), settle)
+    measured["steps"] = gauges[0].readings[-1][0]
+    for gauge in gauges:
+        measured[f"{gauge.name}, {gauge.unit} per step"] = round(gauge.per_step(window), 2)
+    measured["curves"] = [_curve(gauge, window) for gauge in gauges]
+    if leaks := [_account(gauge) for gauge in gauges if gauge.leaks(window)]:
+        raise AssertionError("\n".join(leaks))
+
+
+def _account(gauge: Gauge) -> str:
+    shown = gauge.readings[:: -max(1, len(gauge.readings) // _READINGS_SHOWN)][::-1]
+    readings = ", ".join(f"{value:,} at step {step}" for step, value in shown)
+    return f"{gauge.name}: {gauge.lasting_rate:,.2f} {gauge.unit} more with each step, and no end to it\n({readings})"
+
+
+def _curve(gauge: Gauge, window: int) -> dict[str, Any]:
+    """For the report's chart. It ends on the last reading."""
+    points = gauge.readings[:: -math.ceil(len(gauge.readings) / _READINGS_RECORDED)][::-1]
+    return {"name": gauge.name, "unit": gauge.unit, "leaks": gauge.leaks(window), "points": points}

@@ -1,0 +1,214 @@
+"""A check's calls, judged one after another, under one verdict."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import pytest
+import torch
+
+from torchvet.backend.capabilities import Float32Precision
+from torchvet.backend.contract import Backend
+from torchvet.backend.registry import Spec
+from torchvet.calls.call import CPU, Call, Finding, LeftOut, Refused, Right, Wrong
+from torchvet.calls.observation import observe
+from torchvet.calls.script import ScriptWriter
+from torchvet.calls.shrink import shrink
+from torchvet.checks import unsupported
+from torchvet.errors import one_line
+from torchvet.oracle.judge import Mismatch, OwnFault
+from torchvet.results.cases import Case
+from torchvet.testing.operators.samples import calls_of
+from torchvet.testing.operators.trial import Trial
+from torchvet.worker.link import leave_breadcrumb
+
+_FATAL = Wrong("raises", "it crashes the process, or hangs")
+
+
+@dataclass(frozen=True)
+class Order:
+    seed: int
+    # The number of the call that killed the last worker. Only its script is wanted, and the device is left alone.
+    died_at: int | None = None
+
+
+class OperatorFailure(Mismatch):
+    def __init__(self, message: str, reproducer: str) -> None:
+        super().__init__(message)
+        self.reproducer = reproducer
+
+
+class Examiner:
+    def __init__(self, backend: Backend, spec: Spec, precision: Callable[[], Float32Precision]) -> None:
+        self._backend = backend
+        self._spec = spec
+        self._judge = Trial(backend, precision)
+        self._measured: dict[str, Any] = {}
+        self._order = Order(0)
+
+    @cached_property
+    def _placement(self) -> Placement:
+        return Placement(self._backend)
+
+    @cached_property
+    def _scripts(self) -> ScriptWriter:
+        return ScriptWriter(self._backend, self._spec)
+
+    @property
+    def seed(self) -> int:
+        return self._order.seed
+
+    def begin(self, order: Order, measured: dict[str, Any]) -> None:
+        self._order, self._measured = order, measured
+
+    def examine_entry(self, case: Case) -> None:
+        if case.dtype in self._backend.absent_dtypes():
+            unsupported(f"the backend has no {case.dtype}")
+        self.examine(calls_of(case, self.seed))
+
+    def examine(self, calls: Iterable[Call | LeftOut]) -> None:
+        """Return if at least one call was judged and all were right."""
+        try:
+            with warnings.catch_warnings(), torch.enable_grad():
+                warnings.simplefilter("ignore")
+                if self._order.died_at is None:
+                    self._examine(calls)
+                else:
+                    self._describe(next(itertools.islice(calls, self._order.died_at, None), None))
+        except OperatorFailure:
+            raise
+        except Exception as error:  # whatever the device raises, the judge has caught
+            raise OwnFault(f"preparing or judging a sample raised {one_line(error)}") from error
+
+    def _describe(self, call: Call | LeftOut | None) -> None:
+        if isinstance(call, Call):
+            if call.mode != "error":
+                observe(call, CPU)  # if this dies too, the backend is not to blame
+            raise OperatorFailure(str(call), self._scripts.write(call, _FATAL))
+
+    def _examine(self, calls: Iterable[Call | LeftOut]) -> None:
+        self._placement.begin()
+        tally = Tally()
+        leave_breadcrumb(0)
+        for number, call in enumerate(calls, start=1):
+            if isinstance(call, LeftOut):
+                tally.left_out[call.reason] += 1
+            else:
+                finding = self._judge(call, self._placement.watching)
+                tally.add(call, finding)
+                if isinstance(finding, Right):
+                    self._placement.confirm(partial(self._judge, call, self._placement.watching))
+                elif isinstance(finding, Wrong) and finding.kind == "breaks":
+                    break
+            leave_breadcrumb(number)
+        self._measured |= tally.figures()
+        if tally.right:
+            self._measured["placement"] = self._placement.verdict
+        if self._placement.fallbacks:
+            self._measured["fallbacks"] = sorted(self._placement.fallbacks)
+        if tally.worst:
+            call, wrong = tally.worst
+            raise OperatorFailure(f"{call}: {wrong.message}\n{tally.share()}", self._script(call, wrong))
+        if tally.refusal:
+            unsupported(f"{tally.refusal}\n{tally.share()}")
+        if not tally.right and tally.lacking:
+            unsupported(tally.lacking)
+        if not tally.right:
+            pytest.skip("; ".join(tally.left_out) or "OpInfo has no sample for this form")
+
+    def _script(self, call: Call, wrong: Wrong) -> str:
+        def attempt(candidate: Call) -> Finding:
+            leave_breadcrumb(self._scripts.write(candidate, _FATAL))
+            return self._judge(candidate)
+
+        return self._scripts.write(*((call, wrong) if wrong.kind == "breaks" else shrink(call, wrong, attempt)))
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.right = 0
+        # The failure to report.
+        self.worst: tuple[Call, Wrong] | None = None
+        # The first call that the backend refused, and a dtype that it was not even asked for.
+        self.refusal = self.lacking = ""
+        self.left_out = Counter[str]()
+        self._judged = 0
+        self._error = self._cpu_error = 0.0
+
+    def add(self, call: Call, finding: Finding) -> None:
+        if isinstance(finding, Right):
+            self.right += 1
+            self._error, self._cpu_error = max(self._error, finding.error), max(self._cpu_error, finding.cpu_error)
+        elif isinstance(finding, Wrong):
+            self._error = max(self._error, finding.error)
+            # An error in a corner must not hide a silent wrong answer.
+            if self.worst is None or (self.worst[1].kind == "raises" and finding.kind != "raises"):
+                self.worst = call, finding
+        elif isinstance(finding, Refused) and not finding.lacks_dtype:
+            blocked, refused = f"{finding.reason} (in {call})", f"the backend refuses {call}: {finding.reason}"
+            self.refusal = self.refusal or (blocked if finding.is_blocked else refused)
+        else:
+            self.left_out[finding.reason] += 1
+            self.lacking = finding.reason if isinstance(finding, Refused) else self.lacking
+            return
+        self._judged += 1
+
+    def share(self) -> str:
+        return f"It is right in {self.right} of {self._judged} trials."
+
+    def figures(self) -> dict[str, Any]:
+        errors = {"error": float(f"{self._error:.2g}"), "cpu_error": float(f"{self._cpu_error:.2g}")}
+        left_out = {"left_out": dict(self.left_out)} if self.left_out else {}
+        return {"trials": self._judged, **(errors if self._judged else {}), **left_out}
+
+
+class Placement:
+    """Some backends announce an operator only once in a process. Later uses of it are found by the profiler."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._watch = backend.fallback_watch()
+        self._is_the_cpu = backend.device(backend.index).type == "cpu"
+        self._announced: set[str] = set()
+        # Those that were announced, and then not again for the same call.
+        self._silenced: set[str] = set()
+        self.fallbacks: set[str] = set()
+
+    def begin(self) -> None:
+        self.fallbacks = set()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        if self._watch is None:
+            yield
+            return
+        with self._watch() as operators, torch.autograd.profiler.profile(enabled=bool(self._silenced)) as profile:
+            yield
+        self.fallbacks.update(operators)
+        if self._silenced:
+            called = {event.name for event in profile.function_events}
+            self.fallbacks.update(name for name in self._silenced if name.partition(".")[0] in called)
+
+    def confirm(self, repeat: Callable[[], object]) -> None:
+        """After a call: if it brought a new announcement, see whether repeating it does so too."""
+        if new := self.fallbacks - self._announced:
+            self._announced |= new
+            first, self.fallbacks = self.fallbacks, set()
+            repeat()
+            self._silenced |= new - self.fallbacks
+            self.fallbacks |= first
+
+    @property
+    def verdict(self) -> Literal["device", "fallback", "unknown"]:
+        if self.fallbacks:
+            return "fallback"
+        if self._watch is None:
+            return "device" if self._is_the_cpu else "unknown"
+        # A warning that names no operator, and comes only once, leaves no way to tell.
+        return "device" if all("::" in name for name in self._silenced) else "unknown"
