@@ -127,13 +127,13 @@ def test_what_is_over_a_limit_is_refused_unread(tmp_path, monkeypatch):
             file.truncate(size)  # holes take no room, and are no JSON
         return tmp_path / name
 
-    with pytest.raises(TorchvetError, match=r"big\.jsonl is over the limit of 2 GiB"):
+    with pytest.raises(TorchvetError, match=r"big\.jsonl is over the limit of 2 GB"):
         read_results(of_size("big.jsonl", reader.RESULTS_FILE_BYTES + 1))
-    with pytest.raises(TorchvetError, match="line 1 is over the limit of 16 MiB for a line"):
+    with pytest.raises(TorchvetError, match="line 1 is over the limit of 16 MB for a line"):
         read_results(of_size("big.jsonl", reader.RESULTS_FILE_BYTES))
-    with pytest.raises(TorchvetError, match="the 3 results files are over the limit of 4 GiB"):
+    with pytest.raises(TorchvetError, match="the 3 results files are over the limit of 4 GB"):
         results_files([of_size(f"{name}.jsonl", reader.RESULTS_FILE_BYTES) for name in "abc"])
-    with pytest.raises(TorchvetError, match="over the limit of 64 MiB"):
+    with pytest.raises(TorchvetError, match="over the limit of 64 MB"):
         Baseline.read(of_size("baseline.json", 64 * 2**20 + 1))
     monkeypatch.setattr(reader, "RESULTS_FILES", 3)
     with pytest.raises(TorchvetError, match="over the limit of 3 files"):

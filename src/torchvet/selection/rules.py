@@ -11,7 +11,7 @@ from typing import Any
 import torchvet
 from torchvet.errors import TorchvetError
 from torchvet.results.machine import digest
-from torchvet.results.text import first_problem, printable, read_text
+from torchvet.results.text import first_problem, printable, read_text, with_prefix
 from torchvet.results.vocabulary import UNMEASURED_DEFAULTS, Family, Mode, Precision
 
 FORMAT = 1
