@@ -109,10 +109,9 @@ class Project:
             [python, *arguments],
             cwd=self.folder,
             env={**inherited, **_ENVIRONMENT, "TORCHVET_HOME": str(self.home), **(env or {})},
-            stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
-            **{"stdin": subprocess.PIPE, **options},
+            **{"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, **options},
         )
 
     def python(self, *arguments, typed="", **options):
@@ -132,6 +131,14 @@ class Project:
 
     def torchvet(self, *arguments, **options):
         return self.python("-m", "torchvet", *arguments, **options)
+
+
+def install_plugin(project, **entry_points):
+    """A distribution in the project's folder, which `python -m` puts on the path."""
+    project.write("acme-1.2.dist-info/METADATA", "Metadata-Version: 2.1", "Name: acme", "Version: 1.2")
+    project.write(
+        "acme-1.2.dist-info/entry_points.txt", *(f"[{group}]\n{lines}" for group, lines in entry_points.items())
+    )
 
 
 def eventually(condition, seconds=90):

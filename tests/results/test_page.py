@@ -71,7 +71,7 @@ def tab(report):
 
 
 @pytest.fixture
-def visit(tab, report):
+def examine(tab, report):
     def go(address):
         tab.goto(report + address)
         tab.evaluate("new Promise(requestAnimationFrame)")
@@ -81,17 +81,17 @@ def visit(tab, report):
     return go
 
 
-def test_a_link_opens_one_check_with_all_that_is_known_of_it(visit):
-    view = visit(f"#check?column=acme&id={WRONG}").locator(".check")
+def test_a_link_opens_one_check_with_all_that_is_known_of_it(examine):
+    view = examine(f"#check?column=acme&id={WRONG}").locator(".check")
     for words in ("fail", "Adds.", "at kernel.c:7", "import torch", "by fallback", "aten::mul", "0.25", "too large: 2"):
         expect(view).to_contain_text(words)
     expect(view).to_contain_text(f"torchvet check --backend acme --seed 7 '{WRONG}'")
     expect(view.locator(".peers")).to_contain_text("cut: no result")
-    expect(visit("#check?column=acme&id=gone").locator("#view")).to_contain_text("no record of this check")
+    expect(examine("#check?column=acme&id=gone").locator("#view")).to_contain_text("no record of this check")
 
 
-def test_the_first_screen_answers_both_questions(visit):
-    page = visit("#overview")
+def test_the_first_screen_answers_both_questions(examine):
+    page = examine("#overview")
     rows = page.locator("#answers tbody tr")
     expect(rows.nth(0).locator(".answer")).to_contain_text(["Yes", "Yes"])
     expect(rows.nth(0)).to_contain_text("mlp from size 4")
@@ -101,18 +101,18 @@ def test_the_first_screen_answers_both_questions(visit):
     expect(rows.nth(3)).to_be_in_viewport()
 
 
-def test_only_a_cell_of_passes_is_green_and_every_cell_has_words(visit):
+def test_only_a_cell_of_passes_is_green_and_every_cell_has_words(examine):
     cells = (
-        visit("#overview")
-        .locator("#matrix tr", has=visit("#overview").get_by_role("link", name="streams"))
+        examine("#overview")
+        .locator("#matrix tr", has=examine("#overview").get_by_role("link", name="streams"))
         .locator("td")
     )
     expect(cells).to_contain_text(["1 skip", "2 notrun", "not run", "not run"])
     expect(cells).to_have_class(["none", "doubt", "empty", "empty"])
 
 
-def test_the_keyboard_drills_down_from_a_cell_and_comes_back(visit):
-    page = visit("#overview")
+def test_the_keyboard_drills_down_from_a_cell_and_comes_back(examine):
+    page = examine("#overview")
     cell = page.locator("#matrix a[href='#checks?column=acme&area=leaks']")
     cell.press("Enter")
     expect(page.locator("#view h2")).to_be_focused()
@@ -126,8 +126,8 @@ def test_the_keyboard_drills_down_from_a_cell_and_comes_back(visit):
     expect(cell).to_be_focused()
 
 
-def test_search_and_filters_narrow_the_list_and_live_in_the_address(visit):
-    page = visit("#overview")
+def test_search_and_filters_narrow_the_list_and_live_in_the_address(examine):
+    page = examine("#overview")
     page.keyboard.press("/")
     page.keyboard.type("KERNEL.c add\n")
     expect(page.locator(".checks code")).to_have_text([WRONG])
@@ -137,29 +137,29 @@ def test_search_and_filters_narrow_the_list_and_live_in_the_address(visit):
     expect(page.locator(".checks .mark")).to_contain_text(["skip"])
     assert page.url.endswith("#checks?q=wait&outcome=nopass")
     expect(page.locator("#view")).to_contain_text("cut: 3 planned checks left no record")
-    expect(visit("#checks?column=cut&tier=inference").locator(".notice").last).to_contain_text("checks did not run")
+    expect(examine("#checks?column=cut&tier=inference").locator(".notice").last).to_contain_text("checks did not run")
 
 
-def test_a_long_list_has_pages(visit):
-    page = visit("#checks?column=acme&area=operators&page=21")
+def test_a_long_list_has_pages(examine):
+    page = examine("#checks?column=acme&area=operators&page=21")
     page.get_by_role("link", name="Next").click()
     expect(page.locator(".pager")).to_contain_text("Page 22 of 22")
     expect(page.locator(".checks tbody tr")).to_have_count(3)
 
 
-def test_the_operator_map_shows_the_worst_form_and_takes_arrow_keys(visit):
-    page = visit("#operators")
+def test_the_operator_map_shows_the_worst_form_and_takes_arrow_keys(examine):
+    page = examine("#operators")
     expect(page.locator(".map tbody tr")).to_have_count(71)
     page.get_by_label("add, float32: wrong").press("ArrowRight")
     expect(page.get_by_label("add, float16: unsupported")).to_be_focused()
     page.keyboard.press("ArrowLeft")
     page.keyboard.press("Enter")
     expect(page.locator(".checks code")).to_have_text([WRONG, "operators::test_forward[add-float32]"])
-    expect(visit("#operators?support=wrong").locator(".map tbody th")).to_have_text(["add"])
+    expect(examine("#operators?support=wrong").locator(".map tbody th")).to_have_text(["add"])
 
 
-def test_the_speed_chart_has_intervals_and_marks_the_crossover(visit):
-    chart = visit("#speed?column=acme").locator(".chart")
+def test_the_speed_chart_has_intervals_and_marks_the_crossover(examine):
+    chart = examine("#speed?column=acme").locator(".chart")
     expect(chart.locator(".interval")).to_have_count(4)
     expect(chart).to_contain_text("crossover: size 4")
 
@@ -169,34 +169,34 @@ def test_the_speed_chart_has_intervals_and_marks_the_crossover(visit):
 
     assert middle(".crossover")[0] == pytest.approx(middle(".point", 2)[0], abs=1)
     assert middle(".point", 0)[1] > middle(".reference")[1] > middle(".point", 2)[1]
-    expect(visit("#speed?workload=mlp training, float32").locator("figure h4")).to_have_text(["acme"])
+    expect(examine("#speed?workload=mlp training, float32").locator("figure h4")).to_have_text(["acme"])
 
 
-def test_a_leak_has_a_rising_curve(visit):
-    figure = visit("#memory").locator("figure")
+def test_a_leak_has_a_rising_curve(examine):
+    figure = examine("#memory").locator("figure")
     expect(figure).to_contain_text("leaks +100 KB a step")
     heights = [float(point.split(",")[1]) for point in figure.locator("polyline").get_attribute("points").split()]
     assert heights[0] > heights[1] > heights[2]
-    expect(visit("#memory?column=cut").locator("#view .notice")).to_contain_text("no curve: 1 notrun")
+    expect(examine("#memory?column=cut").locator("#view .notice")).to_contain_text("no curve: 1 notrun")
 
 
-def test_text_from_a_backend_stays_text(visit):
-    page = visit("#checks?column=odd")
+def test_text_from_a_backend_stays_text(examine):
+    page = examine("#checks?column=odd")
     page.locator(".checks a").click()
     expect(page.locator(".check pre").first).to_have_text(printable(HOSTILE))
     expect(page.locator(".check pre").last).to_contain_text("""odd 'device::it'\\''s </script>""")
     for address in (page.url[page.url.index("#") :], "#speed", "#checks?column=dml", "#overview"):
-        expect(visit(address).locator("main > div:visible")).to_contain_text(printable(HOSTILE))
+        expect(examine(address).locator("main > div:visible")).to_contain_text(printable(HOSTILE))
         assert page.evaluate("[window.hacked, document.images.length]") == [None, 0]
 
 
-def test_both_themes_can_be_read_and_a_narrow_screen_needs_no_sideways_scrolling(visit):
-    page = visit("#overview")
+def test_both_themes_can_be_read_and_a_narrow_screen_needs_no_sideways_scrolling(examine):
+    page = examine("#overview")
     page.set_viewport_size({"width": 375, "height": 700})
     backgrounds = set()
     for other in ("Dark theme", "Light theme"):
         for address in ("#overview", "#operators?q=add", "#checks?outcome=nopass", f"#check?column=acme&id={WRONG}"):
-            assert visit(address).evaluate(LEAST_CONTRAST) >= 4.5, address
+            assert examine(address).evaluate(LEAST_CONTRAST) >= 4.5, address
             assert page.evaluate("document.documentElement.scrollWidth") <= 375, address
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
         page.get_by_role("button", name=other).click()

@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,21 @@ def test_the_default_file_keeps_the_devices_of_earlier_runs(tmp_path, monkeypatc
     for rules in (rules_for("dml"), rules_for("xpu"), rules_for("dml", {1: 1.0})):
         path = save(rules, None)
     assert {one.backend: len(one.rules[0].measured) for one in read_rules(path).devices} == {"dml": 1, "xpu": 5}
+
+
+def test_runs_that_end_at_once_keep_each_others_rules(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHVET_HOME", str(tmp_path))
+    names = [f"acme{number}" for number in range(12)]
+    with ThreadPoolExecutor(len(names)) as threads:
+        [path] = set(threads.map(lambda rules: save(rules, None), [rules_for(name) for name in names]))
+    assert sorted(one.backend for one in read_rules(path).devices) == sorted(names)
+
+
+def test_an_edit_of_a_saved_file_is_validated(tmp_path):
+    path = save(rules_for("dml"), tmp_path / "rules.json")
+    path.write_text(path.read_text().replace('"mode": "training"', '"mode": "fast"'))
+    with pytest.raises(TorchvetError, match="mode: Input should be"):
+        read_rules(path)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """Each cause, planted in a small job or in the simulated device, is named rightly."""
 
 import pytest
+from examine import assert_healthy, examine, the_finding
 from support import assert_one_clear_message, needs_sim
-from visiting import assert_healthy, the_finding, visit
 
 pytestmark = needs_sim
 # A loaded machine must not look like a slow start.
@@ -32,7 +32,7 @@ def broken(project, defect):
     [("healthy", "cpu", ""), ("healthy", "sim", "gpu"), ("healthy", "sim", "dml"), ("healthy_with_habits", "sim", "")],
 )
 def test_a_healthy_job_has_no_finding(project, job, backend, profile):
-    assert_healthy(visit(project, job, PATIENT, backend=backend, profile=profile))
+    assert_healthy(examine(project, job, PATIENT, backend=backend, profile=profile))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_a_healthy_job_has_no_finding(project, job, backend, profile):
     ],
 )
 def test_a_leak_of_the_job(project, job, backend, named, words, rate):
-    finding = the_finding(visit(project, job, PATIENT, backend=backend))
+    finding = the_finding(examine(project, job, PATIENT, backend=backend))
     measured = finding["measured"]
     assert (finding["kind"], finding["cause"]) == ("leak", "job")
     assert (measured["phase"], measured["place"], measured["reason"]) == named
@@ -70,14 +70,14 @@ def test_a_leak_of_the_job(project, job, backend, named, words, rate):
     ],
 )
 def test_a_leak_of_the_backend(project, fault, leaks):
-    run = visit(project, "healthy_with_habits" if "host" in fault else "healthy", PATIENT, fault=fault)
+    run = examine(project, "healthy_with_habits" if "host" in fault else "healthy", PATIENT, fault=fault)
     findings = run.records("finding")
     assert {one["where"]: one["measured"]["bytes_per_step"] for one in findings} == pytest.approx(leaks, rel=0.2)
     assert {one["cause"] for one in findings} == {"backend"}
 
 
 def test_a_freeze_in_a_loader_shows_the_workers_stack(project):
-    finding = the_finding(visit(project, "freezes_in_a_worker", "--timeout=6", "--startup-timeout=120", PATIENT))
+    finding = the_finding(examine(project, "freezes_in_a_worker", "--timeout=6", "--startup-timeout=120", PATIENT))
     assert (finding["kind"], finding["where"], finding["cause"]) == ("freeze", "loading val_data", "job")
     assert "waiting for val_data of step" in finding["message"] and "wait_for_the_lock" in finding["evidence"]
 
@@ -88,7 +88,7 @@ def test_a_freeze_of_the_backend_names_the_operator(project):
         kit.wrap_kernel("softplus_backward")(lambda run, *args: kit.freeze() if next(calls, -1) < 0 else run(*args))
     """
     options = ["--timeout=6", "--startup-timeout=120", PATIENT]
-    run = visit(project, "healthy", *options, backend=broken(project, freezing))
+    run = examine(project, "healthy", *options, backend=broken(project, freezing))
     finding = the_finding(run)
     assert (finding["kind"], finding["where"], finding["cause"]) == ("freeze", "training", "backend")
     assert finding["measured"]["operator"] == "aten::softplus_backward" and "the backward pass" in finding["message"]
@@ -96,13 +96,13 @@ def test_a_freeze_of_the_backend_names_the_operator(project):
 
 
 def test_a_crash_of_the_job_shows_its_line(project):
-    finding = the_finding(visit(project, "aborts", PATIENT))
+    finding = the_finding(examine(project, "aborts", PATIENT))
     assert (finding["kind"], finding["where"], finding["cause"]) == ("crash", "training", "job")
     assert "SIGABRT" in finding["message"] and "in loss" in finding["evidence"]
 
 
 def test_filling_the_memory_shows_the_curve(project):
-    finding = the_finding(visit(project, "fills_the_memory", "--max-memory=1GB", PATIENT, backend="cpu"))
+    finding = the_finding(examine(project, "fills_the_memory", "--max-memory=1GB", PATIENT, backend="cpu"))
     assert (finding["kind"], finding["where"]) == ("crash", "first validation batch")
     sizes = [size for _, size in finding["measured"]["curve"]["points"]]
     assert sizes[0] < 2**29 and sizes[-1] > 2**30
@@ -113,18 +113,18 @@ def test_filling_the_memory_shows_the_curve(project):
     [("starts_slowly", "", 11, "first batch", "job"), ("healthy", "slow-first-update", 8, "first step", "backend")],
 )
 def test_a_slow_start_names_its_part(project, job, fault, slow, part, cause):
-    finding = the_finding(visit(project, job, f"--slow={slow}", fault=fault))
+    finding = the_finding(examine(project, job, f"--slow={slow}", fault=fault))
     assert (finding["kind"], finding["where"], finding["cause"]) == ("freeze", part, cause)
 
 
 def test_a_stall_that_passes_is_found(project):
-    run = visit(project, "healthy", "--slow=2.5", "--steps=108", fault="periodic-stall")
+    run = examine(project, "healthy", "--slow=2.5", "--steps=108", fault="periodic-stall")
     [stall] = [finding for finding in run.records("finding") if finding["where"] == "training"]
     assert (stall["kind"], stall["cause"]) == ("freeze", "backend") and "stalls for 3" in stall["message"]
 
 
 def test_each_misplaced_tensor_is_named(project):
-    findings = visit(project, "misplaces", PATIENT).records("finding")
+    findings = examine(project, "misplaces", PATIENT).records("finding")
     assert [(one["kind"], one["where"]) for one in findings] == [
         ("placement", name) for name in ("batch.images", "model.shift", "batch.labels")
     ]
@@ -132,7 +132,7 @@ def test_each_misplaced_tensor_is_named(project):
 
 
 def test_a_fallback_has_its_cost(project):
-    finding = the_finding(visit(project, "takes_a_median", PATIENT, profile="dml"))
+    finding = the_finding(examine(project, "takes_a_median", PATIENT, profile="dml"))
     assert finding["kind"] == "fallback" and "median" in finding["where"]
     assert "2 calls" in finding["evidence"] and 0 < finding["measured"]["share"] < 1
 
@@ -143,7 +143,7 @@ def test_a_missing_operator_is_named(project):
         def _(*args):
             raise NotImplementedError("no such kernel")
     """
-    run = visit(project, "healthy", PATIENT, backend=broken(project, lacking))
+    run = examine(project, "healthy", PATIENT, backend=broken(project, lacking))
     found = [(one["kind"], one["where"], one["blocking"]) for one in run.records("finding")]
     assert found == [
         ("fallback", f"aten.{name}.default in model.body.7", True) for name in ("softplus", "softplus_backward")
@@ -152,7 +152,7 @@ def test_a_missing_operator_is_named(project):
 
 def test_a_gradient_that_no_operator_computes_is_found(project):
     cut = 'kit.wrap_operator("layer_norm")(lambda run, values, *args: run(values.detach(), *args))'
-    finding = the_finding(visit(project, "healthy", PATIENT, backend=broken(project, cut)))
+    finding = the_finding(examine(project, "healthy", PATIENT, backend=broken(project, cut)))
     assert (finding["kind"], finding["where"]) == ("divergence", "a whole training step")
     assert "the gradient of body.0.weight is missing" in finding["evidence"]
 
@@ -167,5 +167,5 @@ def test_a_gradient_that_no_operator_computes_is_found(project):
     ],
 )
 def test_a_job_that_cannot_start_anywhere_is_bad_input(project, job, words):
-    assert_one_clear_message(visit(project, job), *words)
+    assert_one_clear_message(examine(project, job), *words)
     assert not (project.folder / "out.jsonl").exists()

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 
-def visit(project, job, *options, backend="sim", fault="", profile="", file="jobs.py", env=None):
+def examine(project, job, *options, backend="sim", fault="", profile="", file="jobs.py", env=None):
     if not (project.folder / file).exists():
         shutil.copy(Path(__file__).with_name(file), project.folder)
     settings = {"TORCHVET_SIM_FAULT": fault, "TORCHVET_SIM_PROFILE": profile, **(env or {})}

@@ -1,14 +1,14 @@
-"""One visit from end to end. `nox -s doctor` tries each cause alone."""
+"""One examine from end to end. `nox -s doctor` tries each cause alone."""
 
 import pytest
+from examine import examine
 from support import assert_one_clear_message, needs_sim
-from visiting import visit
 
 
 @pytest.fixture(scope="module")
 def run(shared_project):
     options = ["--steps=18", "--slow=100"]
-    return visit(shared_project, "keeps_outputs_in_validation", *options, fault="gradient-is-one-percent-off")
+    return examine(shared_project, "keeps_outputs_in_validation", *options, fault="gradient-is-one-percent-off")
 
 
 @needs_sim
@@ -42,7 +42,7 @@ def test_the_report_has_the_findings_as_text(run, shared_project):
 
 
 def test_views_dropout_and_running_statistics_are_no_findings_on_a_device_that_builds_graphs(project):
-    run = visit(project, "healthy", "--steps=18", "--slow=100", backend="lazy")
+    run = examine(project, "healthy", "--steps=18", "--slow=100", backend="lazy")
     assert {finding["kind"] for finding in run.records("finding")} <= {"fallback"}, run.output
     assert run.records("diagnosis")[0]["complete"], run.output
 

@@ -82,3 +82,15 @@ def test_saved_statistics_are_the_backends_own_affair():
     arguments = (aten.native_layer_norm.default, torch.randn(4, 6), [6], None, None, 1e-5)
     assert not objection(*arguments, device=lambda result, mean, inverse: [result, mean, inverse**-2])
     assert objection(*arguments, device=lambda result, mean, inverse: [result * 1.01, mean, inverse]) == "the result"
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(torch.float32, 1e-6), (torch.float32, 1e-20), (torch.float16, 1e-3)])
+@pytest.mark.parametrize("count", [3, 1000])
+def test_small_results_must_keep_their_digits(dtype, size, count):
+    values = (torch.randn(count) * size).to(dtype)
+    assert objection(aten.tanh.default, values, device=lambda result: [result * 0])
+    assert not objection(aten.tanh.default, values, device=lambda result: [result.nextafter(result * 0)])
+
+
+def test_the_first_of_equal_maxima_must_be_named_since_torch_promises_it():
+    assert objection(aten.max.dim, torch.ones(2, 3), 1, device=lambda top, at: [top, at + 2]) == "output 1"

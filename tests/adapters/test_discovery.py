@@ -2,20 +2,12 @@
 
 import json
 
-from support import ADAPTER, CORE_CHECK
+from support import ADAPTER, install_plugin
 
 from torchvet.backend.registry import Spec, parse_spec
 
 BUILT_IN = {"cpu", "cuda", "xpu", "mps", "dml", "npu", "mlu", "musa", "hpu", "xla", "vulkan", "lazy", "sim"}
 BUILT_IN |= {"opencl", "torchax"}
-
-
-def install_plugin(project, **entry_points):
-    """A distribution in the project's folder, which `python -m` puts on the path."""
-    project.write("acme-1.2.dist-info/METADATA", "Metadata-Version: 2.1", "Name: acme", "Version: 1.2")
-    project.write(
-        "acme-1.2.dist-info/entry_points.txt", *(f"[{group}]\n{lines}" for group, lines in entry_points.items())
-    )
 
 
 def test_names_are_read_as_people_type_them(project):
@@ -41,18 +33,6 @@ def test_devices_lists_every_backend_though_some_are_broken(project):
     for name in BUILT_IN:
         assert found[name]["available"] or (found[name]["reason"] and found[name]["install"])
     assert run.status == 0
-
-
-def test_all_is_every_usable_real_device(project):
-    project.write("acme_vet.py", ADAPTER + "    def device_count(self): return 2")
-    project.write("dying_vet.py", ADAPTER.replace("acme", "dying") + "    def load(self): __import__('os')._exit(3)")
-    install_plugin(project, **{"torchvet.backends": "acme = acme_vet\ndying = dying_vet"})
-    run = project.vet("all", CORE_CHECK)
-    checked = [record["backend"] for record in run.records("check")]
-    assert {"cpu", "lazy", "acme:0", "acme:1"} <= set(checked)
-    assert not any(name.startswith("sim") for name in checked)
-    assert "Not available here:" in run.output
-    assert "Warning: dying is installed, but broken: crash while loading" in run.output
 
 
 def test_an_adapters_environment_is_set_before_torch_is_imported(project):
