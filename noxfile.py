@@ -146,6 +146,31 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def long(session: nox.Session) -> None:
+    """Run the tests that take long: `torchvet run` from end to end, and each wrong answer in every command."""
+    install(session, "test")
+    session.run("python", "-m", "pytest", "tests/long", *session.posargs)
+
+
+@nox.session
+def coverage(session: nox.Session) -> None:
+    """Measure the branch coverage of the tests, child processes included."""
+    install(session, "test")
+    session.run("coverage", "erase")
+    # A worker that is killed writes nothing, so the figure is a lower bound.
+    session.run(
+        "coverage",
+        "run",
+        "-m",
+        "pytest",
+        *(session.posargs or ["-n", "2"]),
+        env={"COVERAGE_FILE": str(Path(".coverage").resolve())},
+    )
+    session.run("coverage", "combine", "--quiet")
+    session.run("coverage", "report", "--skip-covered")
+
+
+@nox.session
 def frameworks(session: nox.Session) -> None:
     """Test Lightning, Accelerate and the fleet. Ray is started only in a network namespace, so that needs Linux."""
     install(session, "test,accelerate,lightning,ray")
@@ -191,9 +216,9 @@ def stability(session: nox.Session) -> None:
 
 @nox.session
 def seeds(session: nox.Session) -> None:
-    """See that sim's GPU-like profiles earn every tier, on each of 100 seeds."""
+    """Look for false alarms of the judge on sim's sound profiles, with one seed after another."""
     install(session)
-    session.run("python", "scripts/tier_seeds.py", *session.posargs)
+    session.run("python", "scripts/seeds.py", *session.posargs)
 
 
 @nox.session

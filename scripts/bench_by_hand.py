@@ -40,7 +40,7 @@ def by_hand(backend: str, workload: str, size: int) -> float:
     from plain_loop import seconds_a_step
 
     import torchvet
-    from torchvet.workloads.builtin import BUILDERS
+    from torchvet.workloads.models import BUILDERS
 
     device = torchvet.get_backend(backend).device()
     end_step: Callable[[], object] = (

@@ -50,7 +50,7 @@ def truths(env: Mapping[str, str], adapter: str) -> tuple[dict[str, int], list[t
     from other_models import other_models
 
     import torchvet
-    from torchvet.workloads.builtin import BUILDERS
+    from torchvet.workloads.models import BUILDERS
     from torchvet.workloads.workload import adam
 
     torchvet.get_backend(adapter)

@@ -11,8 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from torchvet.checks import level, tick
 from torchvet.testing.races import delay_of
 from torchvet.testing.timing import undisturbed
-from torchvet.workloads.datasets import Numbered, upload_all
-from torchvet.workloads.models import MODELS, loss_and_gradients, mlp
+from torchvet.workloads.models import MODELS, Numbered, loss_and_gradients, mlp, upload_all
 
 
 @level("quick")

@@ -10,10 +10,9 @@ import torch
 from torch.utils.data import DataLoader
 
 from torchvet.checks import tick
-from torchvet.testing.leaks import assert_no_leak, on_each_side
+from torchvet.testing.memory import assert_no_leak, on_each_side
 from torchvet.testing.timing import undisturbed
-from torchvet.workloads.datasets import Fatal, Numbered, upload_all
-from torchvet.workloads.models import mlp, training_step
+from torchvet.workloads.models import Fatal, Numbered, mlp, training_step, upload_all
 
 EPOCH = 8
 WORKERS = {

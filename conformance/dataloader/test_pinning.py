@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from torchvet.checks import level, requires
-from torchvet.workloads.datasets import Custom, Numbered, Pair, collate_nested, upload_all
+from torchvet.workloads.models import Custom, Numbered, Pair, collate_nested, upload_all
 
 pytestmark = requires("pinning")
 

@@ -48,7 +48,7 @@ def test_spawned_process_shares_the_device(device, oracle, fresh_process):
 
 
 def test_forked_child_works_or_refuses(device, oracle, allowance):
-    """In a forked child the device either computes rightly or refuses, and never hangs."""
+    """In a forked child the device either gives right results or refuses, and never hangs."""
     if "fork" not in multiprocessing.get_all_start_methods():
         pytest.skip("this system cannot fork")
     # Tiny, since the CPU's own thread pool does not survive a fork.

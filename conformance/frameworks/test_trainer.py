@@ -17,7 +17,7 @@ from torchvet.testing.frameworks import (
     import_lightning,
     quiet_trainer,
 )
-from torchvet.testing.leaks import assert_no_leak, on_each_side
+from torchvet.testing.memory import assert_no_leak, on_each_side
 from torchvet.testing.processes import WORLD, indices
 
 

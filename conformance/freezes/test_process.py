@@ -4,8 +4,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from torchvet.testing.timing import seconds, stall_limit
-from torchvet.workloads.datasets import Numbered
-from torchvet.workloads.models import MODELS, training_step
+from torchvet.workloads.models import MODELS, Numbered, training_step
 
 
 def print_a_tensor(backend):

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from torchvet.checks import requires
-from torchvet.testing.leaks import assert_no_leak, on_each_side
+from torchvet.testing.memory import assert_no_leak, on_each_side
 from torchvet.workloads.models import mlp
 
 pytestmark = on_each_side

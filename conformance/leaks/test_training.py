@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 from torchvet.checks import level, requires
-from torchvet.testing.leaks import assert_no_leak, on_each_side
+from torchvet.testing.memory import assert_no_leak, on_each_side
 from torchvet.workloads.models import CLASSES, MODELS, mlp, training_step
 
 pytestmark = on_each_side

@@ -6,7 +6,7 @@ import torch
 
 from torchvet.checks import level, requires, unsupported
 from torchvet.memory.gauges import steady_reading
-from torchvet.testing.allocations import MB, quiet_memory
+from torchvet.testing.memory import MB, quiet_memory
 from torchvet.testing.races import delay_of
 
 GB = 1024 * MB

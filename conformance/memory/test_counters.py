@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from torchvet.checks import level, may_refuse, requires
-from torchvet.testing.allocations import KB, MB, most_for, quiet_memory
+from torchvet.testing.memory import KB, MB, most_for, quiet_memory
 from torchvet.workloads.models import MODELS, mlp, training_step
 
 pytestmark = requires("memory_stats")

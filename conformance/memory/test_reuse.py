@@ -5,7 +5,7 @@ from hypothesis import strategies
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
 from torchvet.checks import level
-from torchvet.testing.allocations import KB, most_for, quiet_memory
+from torchvet.testing.memory import KB, most_for, quiet_memory
 from torchvet.testing.strategies import explore
 from torchvet.testing.subcases import check_each
 

@@ -5,7 +5,7 @@ import torch
 
 from torchvet.checks import requires
 from torchvet.errors import is_out_of_memory
-from torchvet.testing.allocations import MB, quiet_memory
+from torchvet.testing.memory import MB, quiet_memory
 from torchvet.workloads.models import MODELS, loss_and_gradients
 
 pytestmark = requires("memory_cap")

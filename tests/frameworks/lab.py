@@ -14,8 +14,8 @@ from pathlib import Path
 
 from support import Project
 
-from torchvet.worker.output import Output
 from torchvet.worker.process_tree import ProcessTree
+from torchvet.worker.supervisor import Output
 
 HERE = Path(__file__).parent
 

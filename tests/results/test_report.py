@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from samples import HOSTILE, check, matrix_of, rung, tier_checks, torchvet, write_run
 
-from torchvet.report import answers, markup
+from torchvet.report import answers
 from torchvet.report.markdown import markdown
 from torchvet.results.text import printable
 
@@ -79,7 +79,7 @@ def test_a_yes_names_what_else_went_wrong_and_the_crossover_skips_an_early_fluke
 @given(st.text("ab _*`|\\<>[]()!&#~:/\n\x1b", min_size=1).filter(str.strip))
 @example(HOSTILE)
 def test_text_stays_text_in_markdown(text):
-    assert cells("\n".join(markup.table(["a", "b"], [["row", markup.text(text)]])))["row"] == [
+    assert cells("\n".join(markdown.table(["a", "b"], [["row", markdown.text(text)]])))["row"] == [
         " ".join(printable(text).split())
     ]
 

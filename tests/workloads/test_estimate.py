@@ -10,7 +10,7 @@ from torch import nn
 from torchvet import TorchvetError, Workload
 from torchvet.selection.eligibility import Job
 from torchvet.selection.job_size import sized
-from torchvet.workloads.builtin import BUILDERS
+from torchvet.workloads.models import BUILDERS
 
 
 def work_of(model, batch=None, mode="training"):

@@ -65,7 +65,7 @@ class Backend:
     index: int = 0
 
     def load(self) -> None:
-        """Import the vendor's package. Any exception means that the backend is unavailable."""
+        """Import the vendor's package. Raise `torchvet.BackendUnavailable` to say that the device is absent."""
 
     @property
     def device_type(self) -> str:

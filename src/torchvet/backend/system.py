@@ -1,4 +1,4 @@
-"""The GPU memory of this process as Windows sees it, for a backend that counts none itself."""
+"""What adapters ask of the system: Windows' count of a process's GPU memory, and the tools that Triton needs."""
 
 from __future__ import annotations
 

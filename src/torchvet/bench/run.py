@@ -121,7 +121,7 @@ def inspect(name: str, size: int | None, mode: str, limits: Limits, *, step: boo
     """Whether the workload's function takes a size, and its work. With `step`, a real step must succeed too."""
     request = {"workload": name, "size": size, "mode": mode, "step": step}
     try:
-        with Worker(Spec("cpu"), limits, "torchvet.bench.dry_run:serve", **request).start() as child:
+        with Worker(Spec("cpu"), limits, "torchvet.bench.worker_main:dry_run", **request).start() as child:
             child.send({})
             answer = child.receive()
     except Died as death:

@@ -15,10 +15,9 @@ import torch
 
 from torchvet.backend.contract import Backend
 from torchvet.backend.modes import without_backend_modes
-from torchvet.bench import stopwatch
+from torchvet.bench import timing
 from torchvet.bench.plan import TimeRung
-from torchvet.bench.primitives import PRIMITIVES, Repeater
-from torchvet.bench.stopwatch import Steps, Stopwatch, take_turns
+from torchvet.bench.timing import PRIMITIVES, Repeater, Steps, Stopwatch, take_turns
 from torchvet.calls.call import CPU, dtype_name
 from torchvet.errors import TorchvetError, is_out_of_memory, one_line
 from torchvet.oracle.assertions import Oracle
@@ -28,9 +27,9 @@ from torchvet.results.vocabulary import Work
 from torchvet.worker.link import Link, Message
 from torchvet.worker.worker_main import cpu_works
 from torchvet.workloads.batches import stranded, tensors_in, to_device
-from torchvet.workloads.builtin import BUILDERS
 from torchvet.workloads.estimate import estimate
-from torchvet.workloads.loader import blaming, build, first_batches
+from torchvet.workloads.loader import blaming, build, first_batches, sizing_of
+from torchvet.workloads.models import BUILDERS
 from torchvet.workloads.reference import StepReference
 from torchvet.workloads.step import BACKWARD, WAIT, Place, StepRunner
 from torchvet.workloads.workload import Workload, initialise
@@ -41,7 +40,7 @@ _MOST_TRACED = 1e9
 
 
 def serve(link: Link, backend: Backend, request: Message) -> None:
-    stopwatch.use_real_threads(user_chose=request["user_chose_threads"])
+    timing.use_real_threads(user_chose=request["user_chose_threads"])
     # Optimizers import it on first use, which takes seconds and is no part of a device's cold start.
     import_module("torch._dynamo")
     # Otherwise each collection walks all of torch, takes longer than a round, and lands on one side.
@@ -178,7 +177,7 @@ class _Rung:
         plain, reduced = Place(CPU), Place(CPU, autocast=torch.bfloat16)
         if chosen := self._order.cpu_dtype:
             return [reduced if chosen == "bfloat16" else plain]
-        return [plain, reduced] if self._place.autocast and stopwatch.may_gain_from_bfloat16() else [plain]
+        return [plain, reduced] if self._place.autocast and timing.may_gain_from_bfloat16() else [plain]
 
 
 class _MemoryGauge:
@@ -211,3 +210,24 @@ def _distinct(batches: list[Any]) -> list[Any]:
     """Batches of equal shapes take equal time, so one of them will do."""
     by_shapes = {tuple(tensor.shape for tensor in tensors_in(batch)): batch for batch in reversed(batches)}
     return list(reversed(by_shapes.values())) if len(by_shapes) > 1 else batches[:1]
+
+
+def dry_run(link: Link, _: Backend, request: Message) -> None:
+    """Try a workload on the CPU, so that a fault in it ends a run before any work."""
+    link.receive()
+    name, training = request["workload"], request["mode"] == "training"
+    try:
+        sizing = sizing_of(name)
+        workload = build(name, request["size"] or (1 if sizing == "required" else None))
+        with blaming(name, "its data"):
+            [batch] = first_batches(workload, 1, training=training)
+        with blaming(name, "a step on the CPU"):
+            initialise(workload, batch)
+            if request["step"]:
+                StepReference(workload, batch, training=training)
+            work = estimate([workload], batch, training=training)[1]
+        link.send({"sizing": sizing, "work": work})
+    except TorchvetError as error:
+        link.send({"bad_input": str(error)})
+    except (MemoryError, RuntimeError) as error:  # all that `blaming` lets through
+        link.send({"bad_input": f"workload {name} ran out of memory on the CPU: {one_line(error)}"})

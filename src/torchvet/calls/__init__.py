@@ -1,1 +1,1 @@
-"""Judging single operators against the CPU. Only `catalogue` may be imported where torch must not be."""
+"""One call of an operator: describing it, running it, shrinking it and writing its script."""

@@ -32,7 +32,7 @@ from torchvet.calls.observation import invariant_of, is_written, observe, output
 from torchvet.calls.portable import DRAWS
 from torchvet.results.text import anonymous, printable
 
-_NOT_SHOWN = 'print("The defect did not show. It is mended, or it needs the calls that came before it.")'
+_NOT_SHOWN = 'print("The defect did not show. It is fixed, or it needs the calls that came before it.")'
 _ENDINGS = {
     "raises": 'run(DEVICE)\nrun("cpu")',
     "breaks": (

@@ -47,7 +47,7 @@ def write_report(
     results_files(results)  # what is missing or too large is refused before pandas is even imported
 
     from torchvet.analysis.matrix import read_matrix
-    from torchvet.report.folder import require_report_folder, write_files
+    from torchvet.report.files import require_report_folder, write_files
 
     matrix = read_matrix(results, warn, expected)
     for notice in matrix.notices:

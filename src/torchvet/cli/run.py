@@ -26,7 +26,7 @@ def run(backends: tuple[str, ...], level: str | None, jobs: int | None, out: Pat
     from pytest import ExitCode
 
     from torchvet.bench.run import checked_ladders, rivals, run_benchmarks
-    from torchvet.report.folder import require_report_folder
+    from torchvet.report.files import require_report_folder
     from torchvet.results.writer import require_results_path
     from torchvet.selection.build_rules import require_rules_path
     from torchvet.worker.discovery import expand

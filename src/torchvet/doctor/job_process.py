@@ -1,7 +1,8 @@
-"""A job in a supervised worker, taken through its phases."""
+"""A job in a supervised worker, taken through its phases, and the black box that says what it was doing."""
 
 from __future__ import annotations
 
+import mmap
 import tempfile
 import threading
 import time
@@ -12,13 +13,45 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchvet.backend.registry import Spec
-from torchvet.doctor import blackbox
 from torchvet.worker.limits import Limits
 from torchvet.worker.link import Message, Request
 from torchvet.worker.supervisor import Child, Died
 from torchvet.worker.worker import Worker, WorkerLost
 
+_SLOT = 128
 _SAMPLING = 0.1
+
+
+class Whereabouts(NamedTuple):
+    activity: str
+    operator: str
+
+
+class Blackbox:
+    """A mapped file: it is cheap to write at every operator, and it outlives the worker."""
+
+    def __init__(self, path: Path) -> None:
+        with path.open("r+b") as file:
+            self._map = mmap.mmap(file.fileno(), 2 * _SLOT)
+
+    def note_activity(self, activity: str) -> None:
+        self._map[:_SLOT] = _padded(activity)
+
+    def note_operator(self, operator: str) -> None:
+        self._map[_SLOT:] = _padded(operator)
+
+
+def _create_blackbox(path: Path) -> None:
+    path.write_bytes(_padded("") * 2)
+
+
+def _read_blackbox(path: Path) -> Whereabouts:
+    content = path.read_bytes()
+    return Whereabouts(*(part.decode(errors="replace").strip() for part in (content[:_SLOT], content[_SLOT:])))
+
+
+def _padded(text: str) -> bytes:
+    return text.encode()[:_SLOT].ljust(_SLOT)
 
 
 class Phase(NamedTuple):
@@ -51,7 +84,7 @@ class PhaseFailed(Exception):
     """A phase did not finish. The worker died, or sent an `error`."""
 
     phase: str
-    whereabouts: blackbox.Whereabouts
+    whereabouts: Whereabouts
     # Seconds since the start, and bytes.
     memory: list[tuple[float, int]]
     death: Died | None = None
@@ -97,7 +130,7 @@ class JobProcess:
         if phase not in self.seconds:
             self._say(phase)
         if self.worker.child is None:
-            blackbox.create(self._blackbox)
+            _create_blackbox(self._blackbox)
             self._memory, self._began = [], began
         request = RunPhase({**order, "steps": self._steps} if order["do"] == "loop" else order)
         try:
@@ -132,7 +165,7 @@ class JobProcess:
 
     def _failure(self, phase: str, death: Died | None = None, error: Message | None = None) -> PhaseFailed:
         self.worker.kill()
-        return PhaseFailed(phase, blackbox.read(self._blackbox), self._memory, death, error or {})
+        return PhaseFailed(phase, _read_blackbox(self._blackbox), self._memory, death, error or {})
 
     @contextmanager
     def _sampling(self, child: Child) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Which of Ray's resources stands for a backend."""
+"""The connection to a running Ray cluster, and the resources that stand for backends. torchvet never starts one."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 class Mover:
     """On some devices `Module.to` makes new parameters. That silently unties shared weights, and leaves an
-    optimizer training the old ones. This mends both, in whichever order models and optimizers come."""
+    optimizer training the old ones. This fixes both, in whichever order models and optimizers come."""
 
     def __init__(self) -> None:
         self._successors: Any = WeakIdKeyDictionary()

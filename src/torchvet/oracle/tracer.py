@@ -125,7 +125,7 @@ class Tracer(Watcher):
                 self._with_own_notes.add(family)
             outputs = outputs[:1]
         named = dict(zip(output_names(call, len(outputs)), outputs, strict=True))
-        # Where something is written, an input that overlaps it changes rightly.
+        # Where something is written, an input that overlaps it may change too.
         read = {name for name, one in inputs.items() if not call.written and one.numel() <= _SMALL} | policy.changed
         fetched, afterwards = (
             {name: portable.fetch(one).detach() for name, one in part.items()}

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from torchvet.analysis.diff import KINDS, Change, Comparison
 from torchvet.errors import clipped
-from torchvet.report.markup import document, table, text
+from torchvet.report.markdown import document, table, text
 from torchvet.results.text import printable
 from torchvet.results.vocabulary import WENT_WRONG
 

@@ -38,10 +38,9 @@ def closing_lines(summary: DiagnosisRecord) -> Iterator[str]:
     if summary.device_seconds:
         line = f"A training step takes {with_prefix(summary.device_seconds, 's')}"
         if summary.cpu_seconds and summary.speedup and summary.speedup_low and summary.speedup_high:
-            middle, low, high = map(sentences.factor, (summary.speedup, summary.speedup_low, summary.speedup_high))
-            line += (
-                f", and {with_prefix(summary.cpu_seconds, 's')} on the CPU: a speed-up of {middle} ({low} to {high})"
-            )
+            interval = " to ".join(map(sentences.factor, (summary.speedup_low, summary.speedup_high)))
+            line += f", and {with_prefix(summary.cpu_seconds, 's')} on the CPU: "
+            line += f"the device is {sentences.comparison(summary.speedup)} (a speed-up of {interval})"
         yield f"{line}."
     yield summary.advice
 

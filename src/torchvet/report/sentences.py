@@ -71,6 +71,10 @@ def speed(bench: BenchRecord) -> str:
     return f"{bench.verdict}: {middle}x ({low} to {high})"
 
 
+def comparison(speedup: float) -> str:
+    return f"about {_two_digits(max(speedup, 1 / speedup))} times {'faster' if speedup >= 1 else 'slower'}"
+
+
 def factor(speedup: float) -> str:
     return f"{_two_digits(speedup)}x"
 

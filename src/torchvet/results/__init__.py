@@ -1,1 +1,1 @@
-"""Records, the results file, baselines and tiers. Works from files alone, without torch."""
+"""Records, the results file and baselines. It works from files alone, without torch."""

@@ -1,4 +1,4 @@
-"""The conditions under which an entry of a baseline holds."""
+"""Baselines: the outcome that each check is expected to have on a backend, under which conditions, and why."""
 
 from __future__ import annotations
 

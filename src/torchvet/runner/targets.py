@@ -1,4 +1,4 @@
-"""What the positional arguments of a run select: parts of the suite, and files of the user's own checks."""
+"""What a run selects: parts of the suite, files of the user's own checks, and a shard."""
 
 from __future__ import annotations
 

@@ -45,13 +45,13 @@ def sized(job: Job, model: Any, batch: Any, *, measure: bool) -> tuple[Job, Tria
             "If it is called in a way of its own, pass a torchvet.Workload as the model."
         ) from error
     job = job._replace(work=work, memory=work.memory)
-    subject = partial(_parcel, workload, batch) if measure else None
+    subject = partial(_pickled, workload, batch) if measure else None
     likeness = " ".join(type(part).__qualname__ for part in module.modules())
     return job, lambda device: trial(device, job, likeness, subject)
 
 
 @contextmanager
-def _parcel(workload: Workload, batch: Any) -> Iterator[tuple[str, None]]:
+def _pickled(workload: Workload, batch: Any) -> Iterator[tuple[str, None]]:
     from torchvet.workloads import pickling
 
     with tempfile.TemporaryDirectory(prefix="torchvet-") as folder:

@@ -4,7 +4,7 @@ Each layer imports only from those above it:
 
     internals/, profiles        torch's private API; what kind of hardware is imitated
     devices, timeline           the current device; the order of queued work
-    allocator, backing, memory  addresses and counters; where the bytes live; device tensors
+    allocator, storage, memory  addresses and counters; where the bytes live; device tensors
     rng, pinning, streams       what their names say
     kernels/, launch, copies    what an operator computes; how it is run on the device
     operators, autocast         what the dispatcher calls

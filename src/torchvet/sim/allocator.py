@@ -1,4 +1,4 @@
-"""A caching allocator's books: addresses and counters. The bytes themselves live elsewhere."""
+"""A caching allocator's addresses and counters. The bytes themselves live elsewhere."""
 
 from bisect import bisect_left
 from collections import deque

@@ -1,1 +1,1 @@
-"""What checks share: the CPU oracle, leak trends, fresh processes, models and datasets."""
+"""What only checks use: samples, fresh processes, blocked checks and the trials of operators."""

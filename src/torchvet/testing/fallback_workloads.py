@@ -15,7 +15,7 @@ from torchvet.testing.subcases import forward_and_backward
 from torchvet.workloads.models import MODELS, Model, gradients, loss_and_gradients
 
 # Does its work on the backend's device, and returns tensors that depend on all of it.
-Chore = Callable[[Backend], list[Tensor]]
+Piece = Callable[[Backend], list[Tensor]]
 
 
 def _results(*results: dict[str, Any]) -> list[Tensor]:
@@ -88,7 +88,7 @@ def _metrics(backend: Backend) -> list[Tensor]:
 
 _RECTIFIED = Model(rectified, lambda size: torch.randn(size, 2, 6, 6), "convolution", depth=6)
 
-WORKLOADS: dict[str, Chore] = {
+WORKLOADS: dict[str, Piece] = {
     **{name: partial(_passes, model) for name, model in MODELS.items()},
     "relu_cnn": partial(_passes, _RECTIFIED),
     **{name: partial(_passes, ARCHITECTURES[name]) for name in ("unet", "gru", "decoder")},

@@ -1,4 +1,4 @@
-"""Hypothesis for checks in which the order of operations matters."""
+"""Hypothesis, for checks in which the order of operations matters, and for generated calls."""
 
 from __future__ import annotations
 

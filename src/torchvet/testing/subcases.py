@@ -1,4 +1,7 @@
-"""Many named subcases under one verdict. All of them run, so that one wrong operator does not hide the next."""
+"""Many named subcases under one verdict, such as the forward and backward passes of some layers.
+
+All of them run, so that one wrong operator does not hide the next.
+"""
 
 from __future__ import annotations
 

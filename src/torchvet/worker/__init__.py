@@ -1,1 +1,1 @@
-"""A child process under a deadline and a memory cap. Knows neither torch nor pytest."""
+"""Workers: child processes with a backend loaded, under a deadline and a memory cap."""

@@ -22,8 +22,7 @@ from torchvet.errors import TorchvetError
 from torchvet.results.text import format_size
 from torchvet.worker import process_tree, stacks
 from torchvet.worker.limits import Limits
-from torchvet.worker.link import BREADCRUMB, FRAME, Message, tick
-from torchvet.worker.output import Output
+from torchvet.worker.link import BREADCRUMB, FRAME, MARK, Message, tick
 from torchvet.worker.process_tree import ProcessTree
 
 _BOOT = Path(__file__).with_name("boot.py")
@@ -39,6 +38,8 @@ _WINDOWS_STATUSES = {
     0xC0000374: "heap corruption",
     0xC0000409: "abort",
 }
+_MOST_BYTES = 32_000
+_PATIENCE = 1.0
 
 
 class Died(Exception):
@@ -234,3 +235,28 @@ def _describe(status: int | None) -> str:
     if status is not None and status > 0xFFFF:
         return f"was ended by exception {status:#x} ({_WINDOWS_STATUSES.get(status, 'native error')})"
     return f"exited with status {status}"
+
+
+class Output:
+    """What a process prints. A driver may print without end, so only the last part is kept, and in memory."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._kept, self._marks, self._has_ended = b"", 0, False
+        self._changed = threading.Condition()
+        threading.Thread(target=self._drain, args=(pipe,), daemon=True).start()
+
+    def take(self, marks: int) -> str:
+        """The end of what has come since the last call. It waits a moment for so many marks, or for the pipe's end."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._has_ended or self._marks >= marks, _PATIENCE)
+            kept, self._kept = self._kept, b""
+        return kept.decode(errors="replace")
+
+    def _drain(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while not self._has_ended:
+                chunk = os.read(pipe.fileno(), 2**16)
+                with self._changed:
+                    self._kept = (self._kept + chunk.replace(MARK, b""))[-_MOST_BYTES:]
+                    self._marks, self._has_ended = self._marks + chunk.count(MARK), not chunk
+                    self._changed.notify_all()

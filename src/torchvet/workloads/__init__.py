@@ -1,1 +1,1 @@
-"""Jobs to time: the user's own and the built-in ones, their batches, and how much work they are."""
+"""Models and jobs, the one step runner, and the CPU's reference for a step."""

@@ -1,4 +1,4 @@
-"""The user's own workloads, named as FILE.py:FUNC."""
+"""Loading a workload by its name: a built-in one, a pickle, or the user's FILE.py:FUNC."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from typing import Any, Literal
 from torchvet.errors import TorchvetError, is_out_of_memory, one_line
 from torchvet.worker.link import tick
 from torchvet.workloads import pickling
-from torchvet.workloads.builtin import BUILDERS
+from torchvet.workloads.models import BUILDERS
 from torchvet.workloads.workload import Workload
 
 Sizing = Literal["none", "optional", "required"]

@@ -1,21 +1,27 @@
-"""Small ordinary models with their batches, for checks and benchmarks.
+"""Small ordinary models, datasets and the built-in workloads. Spawned DataLoader workers import this module.
 
-Their activations are smooth: at a kink, a rounding difference would switch a gradient on or off.
+The models' activations are smooth: at a kink, a rounding difference would switch a gradient on or off.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.data import DataLoader, Dataset, default_collate
 
 from torchvet.oracle.tolerance import Arithmetic
+from torchvet.worker.link import tick
 from torchvet.workloads.step import Place, StepRunner
+from torchvet.workloads.workload import Workload, adam
 
 CLASSES = 10
+_LOADED_BATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -92,3 +98,106 @@ def training_step(model: nn.Module, optimizer: torch.optim.Optimizer, inputs: Te
 
 def cross_entropy(model: nn.Module, batch: Sequence[Tensor]) -> Tensor:
     return functional.cross_entropy(model(batch[0]), batch[1])
+
+
+class Numbered(Dataset[tuple[Tensor, int]]):
+    """Each sample follows from its index, and no two are alike, so a batch can be checked without a copy."""
+
+    def __init__(self, length: int, width: int = 32) -> None:
+        self.length = length
+        self.width = width
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return (torch.arange(self.width) + index * 3.0) % 251 / 64 + index / 1024, index % CLASSES
+
+    def batches(self, size: int) -> list[list[Tensor]]:
+        """What an unshuffled loader must yield."""
+        starts = range(0, self.length, size)
+        samples = [[self[index] for index in range(start, min(start + size, self.length))] for start in starts]
+        return [default_collate(batch) for batch in samples]
+
+
+class Fatal(Numbered):
+    """Its last sample ends the process that loads it, as the system does to one that runs out of memory."""
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        if index == self.length - 1:
+            os._exit(1)
+        return super().__getitem__(index)
+
+
+class Pair(NamedTuple):
+    inputs: Tensor
+    labels: Tensor
+
+
+@dataclass
+class Custom:
+    """A batch that a loader can pin only by asking it."""
+
+    inputs: Tensor
+    pin: Callable[[Tensor], Tensor] | None = None
+
+    def pin_memory(self) -> Custom:
+        return Custom(self.pin(self.inputs) if self.pin else self.inputs.pin_memory())
+
+
+def collate_nested(samples: list[tuple[Tensor, int]]) -> dict[str, Any]:
+    inputs, labels = default_collate(samples)
+    return {"pair": Pair(inputs, labels), "list": [inputs > 1, inputs.t()], "name": "text", "custom": Custom(inputs)}
+
+
+def upload_all(batches: Iterable[Iterable[Tensor]], device: torch.device) -> list[list[Tensor]]:
+    """Move each batch as a training loop does: without waiting, and dropping the host's copy at once."""
+    moved = []
+    for batch in batches:
+        moved.append([tensor.to(device, non_blocking=True) for tensor in batch])
+        tick()
+    return moved
+
+
+def _classifier(model: nn.Module, inputs: Tensor) -> Workload:
+    return Workload(model, [(inputs, torch.randint(CLASSES, (len(inputs),)))], cross_entropy, adam)
+
+
+def _mlp(size: int) -> Workload:
+    return _classifier(mlp(64 * size), torch.randn(16 * size, 64 * size))
+
+
+def _cnn(size: int) -> Workload:
+    width = 8 * size
+    model = nn.Sequential()
+    for channels in (3, width, width):
+        model.extend(
+            nn.Sequential(nn.Conv2d(channels, width, 3, padding=1, bias=False), nn.BatchNorm2d(width), nn.SiLU())
+        )
+    model.extend(nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, CLASSES)))
+    return _classifier(model, torch.randn(2 * size, 3, 16, 16))
+
+
+def _transformer(size: int) -> Workload:
+    return _classifier(Transformer(width=32 * size, heads=size), torch.randint(50, (2 * size, 32)))
+
+
+def _lstm(size: int) -> Workload:
+    return _classifier(Recurrent(features=32 * size, width=32 * size), torch.randn(8 * size, 8, 32 * size))
+
+
+def _dataloader(size: int) -> Workload:
+    samples = Numbered(_LOADED_BATCHES * 16 * size, 64 * size)
+    # Never forked: a child of a process that holds a device may hang.
+    loader = DataLoader(samples, 16 * size, num_workers=1, persistent_workers=True, multiprocessing_context="spawn")
+    return Workload(mlp(64 * size), loader, cross_entropy, adam)
+
+
+# Doubling a size makes a step about eight times the work.
+BUILDERS: dict[str, Callable[[int], Workload]] = {
+    "mlp": _mlp,
+    "cnn": _cnn,
+    "transformer": _transformer,
+    "lstm": _lstm,
+    "dataloader": _dataloader,
+}

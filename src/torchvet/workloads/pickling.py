@@ -18,12 +18,12 @@ SUFFIX = ".workload"
 
 def pack(workload: Workload, batch: Any, path: Path) -> None:
     """Classes of the main script travel by value, and so do the user's ways to move batches."""
-    parcel = copy.copy(workload)
-    parcel.model, parcel.train_data, parcel.val_data = copy_to(workload.model, CPU), [copy_to(batch, CPU)], None
+    twin = copy.copy(workload)
+    twin.model, twin.train_data, twin.val_data = copy_to(workload.model, CPU), [copy_to(batch, CPU)], None
     movers = {kind: move for kind, move in to_device.registry.items() if kind is not object}
     try:
         with path.open("wb") as file:
-            cloudpickle.dump((parcel, movers), file)
+            cloudpickle.dump((twin, movers), file)
     except Exception as error:
         raise TorchvetError(f"the model cannot be sent to another process: {one_line(error)}") from error
 

@@ -19,13 +19,10 @@ from torch import Tensor
 from torchvet.backend.contract import Backend
 from torchvet.backend.registry import Spec
 from torchvet.calls.call import Call
-from torchvet.doctor.blackbox import Blackbox
-from torchvet.doctor.inside.growth import watch_growth
-from torchvet.doctor.inside.holders import Census, named_objects
+from torchvet.doctor.inside.growth import Census, named_objects, watch_growth
 from torchvet.doctor.inside.job import Job, Stream, load_job
-from torchvet.doctor.inside.sites import Sites
-from torchvet.doctor.inside.tracer import JobTracer, scripts
-from torchvet.doctor.job_process import RunPhase
+from torchvet.doctor.inside.tracer import JobTracer, Sites, scripts
+from torchvet.doctor.job_process import Blackbox, RunPhase
 from torchvet.errors import TorchvetError, clipped, is_out_of_memory, is_refusal, one_line
 from torchvet.memory.gauges import computing_gauges, loading_gauges
 from torchvet.oracle.judge import Mismatch

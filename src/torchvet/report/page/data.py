@@ -1,4 +1,4 @@
-"""A sign and a meaning for everything that the page colours, so that no colour stands alone."""
+"""What the page reads: its legend, and the checks in packed blocks that are unpacked on demand."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """The ways in which Lightning and Accelerate go silently wrong on a device, as they would look from a check.
 
-Some break the device. The others undo one of torchvet's mends, and so bring back the framework's own behaviour.
+Some break the device. The others undo one of torchvet's fixes, and so bring back the framework's own behaviour.
 """
 
 from functools import cache

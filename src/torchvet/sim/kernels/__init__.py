@@ -6,7 +6,7 @@ from typing import Any
 from torchvet.sim import profiles
 from torchvet.sim.internals import dispatch
 from torchvet.sim.internals.dispatch import Kernel
-from torchvet.sim.kernels import arithmetic, cuda_like, fused
+from torchvet.sim.kernels import arithmetic, fused
 
 FALLBACK_WARNING = "is not supported on the sim backend and will fall back to run on the CPU"
 
@@ -33,7 +33,7 @@ def _build(name: str) -> Kernel:
     if profile.gpu_arithmetic and (profile.tf32_matmul or name.startswith("convolution")):
         kernel = arithmetic.with_tf32_inputs(name, kernel)
     if profile.like_cuda:
-        kernel = cuda_like.adapted(name, kernel)
+        kernel = arithmetic.adapted(name, kernel)
     if name.partition(".")[0] not in profile.fallbacks:
         return kernel
 

@@ -1,12 +1,13 @@
-"""Timing the device and the CPU in turn, with a fair chance for the CPU."""
+"""Timing the device and the CPU in turn: a workload's steps, or a raw figure such as the matmul rate."""
 
 from __future__ import annotations
 
 import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,12 +17,16 @@ import torch
 from torch import Tensor
 
 from torchvet.analysis.speedup import ROUNDS
+from torchvet.calls.call import CPU
+from torchvet.oracle.tolerance import Arithmetic
 from torchvet.worker.link import tick
 from torchvet.workloads.step import Place, StepRunner
 
 _ROUND_SECONDS = 0.04
 _MOST_WARM_UPS = 4
 _STEADY = 0.7
+_FLOATS_IN_A_MB = 2**18
+_CHAIN = 100
 
 
 class Side(Protocol):
@@ -130,3 +135,67 @@ def may_gain_from_bfloat16() -> bool:
         return min(times)
 
     return quickest(torch.bfloat16) < 1.5 * quickest(torch.float32)
+
+
+@dataclass(frozen=True)
+class Primitive:
+    # Of the input and the device.
+    compute: Callable[[Tensor, torch.device], Tensor]
+    input: Tensor
+    # What one step does, in `unit`.
+    amount: int
+    unit: str
+    uses: Arithmetic | None = None
+    starts_on_host: bool = False
+
+
+def _matmul(size: int) -> Primitive:
+    side = 64 * size
+    return Primitive(lambda x, _: x @ x, torch.randn(side, side), 2 * side**3, "FLOP", "matmul")
+
+
+def _bandwidth(size: int) -> Primitive:
+    values = torch.randn(size * _FLOATS_IN_A_MB)
+    return Primitive(lambda x, _: x * 2, values, 2 * values.nbytes, "B")
+
+
+def _latency(size: int) -> Primitive:
+    def chain(values: Tensor, _: torch.device) -> Tensor:
+        for _step in range(_CHAIN * size):
+            values = values + 1
+        return values
+
+    return Primitive(chain, torch.arange(16.0), _CHAIN * size, "operators")
+
+
+def _upload(size: int) -> Primitive:
+    values = torch.randn(size * _FLOATS_IN_A_MB)
+    return Primitive(lambda x, device: x.to(device, copy=True), values, values.nbytes, "B", starts_on_host=True)
+
+
+def _download(size: int) -> Primitive:
+    values = torch.randn(size * _FLOATS_IN_A_MB)
+    return Primitive(lambda x, _: x.to(CPU, copy=True), values, values.nbytes, "B")
+
+
+PRIMITIVES = {"matmul": _matmul, "bandwidth": _bandwidth, "latency": _latency, "upload": _upload, "download": _download}
+
+
+class Repeater:
+    """A primitive in one place. On the CPU a transfer is a plain copy."""
+
+    def __init__(self, primitive: Primitive, place: Place) -> None:
+        self._primitive, self.place = primitive, place
+        self._input = primitive.input if primitive.starts_on_host else primitive.input.to(place.device)
+        # Kept, or a lazy device would never compute it.
+        self.output = self._input
+
+    def run(self) -> int:
+        with self.place.precision():
+            self.output = self._primitive.compute(self._input, self.place.device)
+        self.place.wait(self.output)
+        tick()
+        return 1
+
+    def finish(self) -> None:
+        read_back(self.output.reshape(-1)[:1])
