@@ -83,9 +83,9 @@ def empty_cache_leaks_behind_the_counter() -> None:
     """Each emptying of the cache loses 4 KiB on the device, which only the driver's figures show."""
 
     @kit.wrap(Allocator, "empty_cache")
-    def _(original: Kernel, allocator: Allocator) -> None:
-        allocator.unmanaged += 4 * KIB
-        original(allocator)
+    def _(original: Kernel, owner: Allocator) -> None:
+        owner.unmanaged += 4 * KIB
+        original(owner)
 
 
 @fault(

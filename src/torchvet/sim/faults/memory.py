@@ -110,9 +110,9 @@ def video_memory_is_never_given_back() -> None:
     """On a device without counters, large blocks stay taken until the process ends."""
 
     @kit.wrap(Allocator, "free")
-    def _(original: Kernel, allocator: Allocator, address: int, nbytes: int) -> None:
+    def _(original: Kernel, owner: Allocator, address: int, nbytes: int) -> None:
         if nbytes <= MIB:
-            original(allocator, address, nbytes)
+            original(owner, address, nbytes)
 
 
 @fault("empty-cache-unmaps-live-blocks", area="memory", aims=("*_spares_live_tensors", "test_any_sequence_of_alloc*"))
@@ -126,8 +126,8 @@ def empty_cache_unmaps_live_blocks() -> None:
         blocks.add(block)
 
     @kit.wrap(Allocator, "empty_cache")
-    def _(original: Kernel, allocator: Allocator) -> None:
-        original(allocator)
+    def _(original: Kernel, owner: Allocator) -> None:
+        original(owner)
         for block in list(blocks):
             if block.nbytes <= allocator.SMALL:
                 block.content = None
@@ -152,10 +152,10 @@ def large_blocks_are_refused() -> None:
     """A block of over a quarter of the device is refused, though the device is empty."""
 
     @kit.wrap(Allocator, "allocate")
-    def _(original: Kernel, allocator: Allocator, nbytes: int) -> Any:
+    def _(original: Kernel, owner: Allocator, nbytes: int) -> Any:
         if nbytes > CAPACITY // 4:
-            raise allocator.out_of_memory(f"{nbytes} bytes")
-        return original(allocator, nbytes)
+            raise owner.out_of_memory(f"{nbytes} bytes")
+        return original(owner, nbytes)
 
 
 @fault(
@@ -168,10 +168,10 @@ def running_out_loses_the_device() -> None:
     errors: list[str] = []
 
     @kit.wrap(Allocator, "allocate")
-    def _(original: Kernel, allocator: Allocator, nbytes: int) -> Any:
+    def _(original: Kernel, owner: Allocator, nbytes: int) -> Any:
         if not errors:
             try:
-                return original(allocator, nbytes)
+                return original(owner, nbytes)
             except torch.OutOfMemoryError:
                 errors.append("native call failed with status -5")
         raise RuntimeError(errors[0])
