@@ -1,4 +1,4 @@
-"""Imports point one way: up the table of docs/architecture.md."""
+"""Imports point one way: up the list of docs/architecture.md."""
 
 import ast
 import re
@@ -7,7 +7,7 @@ from support import ROOT
 
 SOURCE = ROOT / "src" / "torchvet"
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-CELLS = re.findall(r"^\| (`.*?`) \|", PAGE, re.MULTILINE)
+CELLS = re.findall(r"^1\. ([^:\n]*)", PAGE, re.MULTILINE)
 ROWS = {part: row for row, cell in enumerate(CELLS) for part in re.findall(r"`(\w+)", cell)}
 FILES = {path: path.relative_to(SOURCE).parts[0].removesuffix(".py") for path in SOURCE.rglob("*.py")}
 
@@ -19,7 +19,7 @@ def parts_imported_by(path):
             yield from (name.split(".")[1] for name in names if name.startswith("torchvet."))
 
 
-def test_the_table_lists_every_part():
+def test_the_list_has_every_part():
     assert ROWS.keys() == set(FILES.values()) - {"__init__", "__main__"}
 
 

@@ -69,6 +69,7 @@ class Backend:
 
     @property
     def device_type(self) -> str:
+        """torch's name for the device."""
         return self.name
 
     @property
@@ -125,6 +126,7 @@ class Backend:
         return None
 
     def total_memory(self, index: int) -> int | None:
+        """In bytes."""
         if not self._has("get_device_properties"):
             return None
         return getattr(self.module.get_device_properties(index), "total_memory", None)
