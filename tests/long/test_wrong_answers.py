@@ -39,6 +39,16 @@ class Net(torch.nn.Module):
 def build():
     return torchvet.Workload(Net(), [torch.randn(250, 8)], lambda model, batch: model(batch).square().mean())
 """
+WITH_DROPOUT = """
+import torch, torchvet
+
+def loss(model, batch):
+    hidden = torch.nn.functional.dropout(model(batch).tanh())
+    return torch.nn.functional.dropout(hidden * 2, inplace=True).square().mean()
+
+def build():
+    return torchvet.Workload(torch.nn.Linear(8, 40), [torch.randn(25, 8)], loss)
+"""
 SPOILED = "y.flatten().index_put((y.argmax()[None],), y.max() * 1.01).view_as(y)"
 # Each has the operator, its answer, and a check of the suite at level standard.
 ANSWERS = {
@@ -100,3 +110,27 @@ def test_an_answer_that_is_one_rounding_off_passes_every_command(project):
     checks = {check for *_, check in ANSWERS.values()}
     found = verdicts(project, "tanh.default", "y.nextafter(torch.zeros_like(y))", checks)
     assert found == ((0, {"pass"}), (0, [(None, "")]), (0, []))
+
+
+@pytest.mark.parametrize(
+    ("operator", "answer"),
+    [
+        ("native_dropout.default", "y[0] * 0, y[1]"),
+        ("bernoulli_.float", "y.fill_(1)"),
+        # Right in the steps that are judged, and NaN in a few of those that are timed.
+        (
+            "tanh.default",
+            "y * torch.nan if 4 < vars(torch).setdefault('calls', iter(range(9**9))).__next__() < 8 else y",
+        ),
+    ],
+    ids=["dropout's values", "its mask", "a later NaN"],
+)
+def test_what_the_first_step_without_dropout_cannot_show_fails_the_bench_and_the_doctor(project, operator, answer):
+    backend = f"--backend={project.write('faulty.py', ADAPTER.format(operator=operator, answer=answer))}"
+    project.write("job.py", WITH_DROPOUT)
+    bench = project.torchvet("bench", backend, "--workload=job.py:build", "--out=bench.jsonl")
+    doctor = project.torchvet("doctor", backend, "job.py:build", "--steps=18", "--slow=100", "--out=out.jsonl")
+    assert [one["failure"] for one in bench.records("bench", "bench.jsonl")] == ["wrong"], bench.output
+    assert [(one["kind"], one["cause"]) for one in doctor.records("finding")] == [("divergence", "backend")], (
+        doctor.output
+    )

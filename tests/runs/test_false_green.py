@@ -52,7 +52,9 @@ def test_the_cpu_under_another_name_is_labelled_and_earns_no_tier(project):
     areas = [f"--vet-area={area}" for area in ("device", "tensors", "training")]
     run = project.vet(project.write("acme.py", FALLS_BACK), "--vet-level=quick", "--vet-require-tier=inference", *areas)
     assert [name for name, result in run.junit.items() if result == "failure"] == ["tier_inference_is_earned[acme]"]
-    assert "acme (on the CPU)" in run.output and "inference: not established (its tensors are on the CPU)" in run.output
+    assert "acme (on the CPU)" in run.output and re.search(
+        r"inference: not established .*tensors are on the CPU", run.output
+    )
     assert "no device was checked" in report_of(project)
 
 
@@ -72,11 +74,49 @@ def test_only_an_absent_backend_is_passed_over(project):
     install_plugin(project, **{"torchvet.backends": "\n".join(f"{name} = {name}_vet" for name in names)})
     run = project.vet("all", CORE_CHECK)
     problems = {one["backend"]: one["problem"] for one in run.records("backend") if not one["available"]}
-    assert problems == {"dying": "broken", "raising": "broken", "unreadable": "broken", "bad": "wrong"}
+    assert problems == {
+        "dying": "broken",
+        "raising": "broken",
+        "unreadable": "broken",
+        "bad:0": "wrong",
+        "bad:1": "wrong",
+    }
     checked = {record["backend"] for record in run.records("check")}
     assert {"cpu", "lazy", "acme:0", "acme:1"} <= checked and not any(name.startswith("sim") for name in checked)
     assert run.status == 1 and re.search(r"Not available here: .*\babsent\b", run.output)
     assert "It gives wrong results: a tiny computation gave" in report_of(project)
+
+
+def test_a_crash_while_a_failure_is_explained_is_not_lost(project):
+    checks = """
+    import os, torch
+
+    def test_damages_the_process_once():
+        if not os.path.exists("once"):
+            open("once", "w").close()
+            torch.Tensor.transpose = lambda *_: segfault()
+            assert 1 == 2
+    """
+    assert project.vet("cpu", project.write("test_once.py", FREEZE, checks)).outcomes == {
+        "test_damages_the_process_once": "crash"
+    }
+
+
+def test_a_wrong_answer_in_a_new_worker_fails_the_run(project):
+    adapter = project.adapter(
+        """
+        def load(self):
+            import os, torch
+            if os.path.exists("loaded"):
+                torch.Tensor.__add__ = torch.mul
+            open("loaded", "w").close()
+        """
+    )
+    run = project.vet(adapter, project.write("test_two.py", "def test_a(): pass", "def test_b(): pass"), "--vet-jobs=2")
+    assert (run.status, sorted(run.outcomes.values())) == (
+        1,
+        ["fail", "pass"],
+    ) and "a tiny computation gave" in run.output
 
 
 FLOODS = """

@@ -109,7 +109,7 @@ def test_junit_passes_only_what_passed(mixed_run):
 
 def test_text_from_a_backend_stays_text(mixed_run):
     assert "\x1b" not in mixed_run.output
-    assert r"acme: Acme \x1b[31m[bold]9000;" in mixed_run.output
+    assert r"acme (on the CPU): Acme \x1b[31m[bold]9000;" in mixed_run.output
     assert r"\x1b[2J<b>bold</b> [red]x \udc80" in mixed_run.checks["test_hostile_text"]["message"]
 
 

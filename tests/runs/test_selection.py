@@ -99,7 +99,7 @@ def test_without_a_backend_the_plugin_loads_next_to_nothing(project):
 
         def test_modules():
             loaded = {name.removeprefix("torchvet.") for name in sys.modules if name.startswith("torchvet.")}
-            assert loaded == {"errors", "pytest_entry", "results", "results.vocabulary"}
+            assert loaded == {"errors", "options", "pytest_entry", "results", "results.vocabulary"}
         """,
     )
     run = project.pytest()

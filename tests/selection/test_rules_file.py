@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,13 @@ def test_runs_that_end_at_once_keep_each_others_rules(tmp_path, monkeypatch):
     with ThreadPoolExecutor(len(names)) as threads:
         [path] = set(threads.map(lambda rules: save(rules, None), [rules_for(name) for name in names]))
     assert sorted(one.backend for one in read_rules(path).devices) == sorted(names)
+
+
+def test_a_saved_defect_stays_until_its_tier_is_earned_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHVET_HOME", str(tmp_path))
+    [sound], defects = rules_for("cuda"), {"training": "fail in tensors::test_matmul_is_right"}
+    steps = [replace(sound, tiers=[], defects=defects), replace(sound, tiers=[]), sound]
+    assert [read_rules(save([one], None)).devices[0].defects for one in steps] == [defects, defects, {}]
 
 
 def test_an_edit_of_a_saved_file_is_validated(tmp_path):

@@ -12,7 +12,7 @@ from functools import partial
 
 from torchvet.analysis.speedup import PROCESSES
 from torchvet.backend.registry import Spec
-from torchvet.bench.plan import Ladder, Plan, TimeRung
+from torchvet.bench.plan import BUILT_IN, Ladder, Plan, TimeRung
 from torchvet.bench.size_sweep import Rung, Sweep, record_of
 from torchvet.results.records import BackendRecord, BenchRecord
 from torchvet.worker.limits import Limits
@@ -92,14 +92,16 @@ class BenchRunner:
             rung.samples.append(answer)
             return
         rung.failure = answer
-        if answer["failure"] in _DEFECTS:
+        # An error in the user's own workload may be the workload's.
+        defects = (*_DEFECTS, "error") if rung.ladder.workload in BUILT_IN else _DEFECTS
+        if answer["failure"] in defects and not self._worker.lost:
             again = self._worker.confirm(partial(self._ask, rung))
-            answer["reproduced"] = None if self._worker.lost else again.get("failure") in _DEFECTS
+            answer["reproduced"] = bool(self._worker.lost) or again.get("failure") in defects
         self._worker.kill()  # the device may be in any state
 
     def _ask(self, rung: Rung) -> Message:
         known = rung.samples[0] if rung.samples else {}
-        state = {"on_device": True, "needs": known.get("work", {}).get("memory")}
+        state = {"on_device": True, "work": known.get("work"), "needs": known.get("work", {}).get("memory")}
         is_first = rung.size == rung.ladder.sizes[0]
         request = TimeRung(*rung.ladder[:3], rung.size, is_first, known.get("cpu_dtype"), self.record.total_memory)
         try:
@@ -112,7 +114,7 @@ class BenchRunner:
             failure = death.outcome if state["on_device"] else "memory" if death.over_memory_cap else "workload"
             where = "" if state["on_device"] else " on the CPU"
             failure = failure if self._worker.is_defect(death, state["needs"]) else "memory"
-            return {"failure": failure, "message": f"{death.outcome}{where}: {explain(death)}"}
+            return {"failure": failure, "message": f"{death.outcome}{where}: {explain(death)}", "work": state["work"]}
         except WorkerLost as loss:
             return {"failure": "error", "message": str(loss)}
         rung.seconds = rung.seconds or time.monotonic() - began

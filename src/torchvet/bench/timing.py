@@ -46,14 +46,18 @@ class Steps:
         self.runner, self.place, self._batches = runner, runner.place, batches
         # Of the last step. The first is the loss.
         self.outputs: list[Tensor] = []
+        self.taken = 0
 
     def run(self) -> int:
-        steps = 0
+        before = self.taken
         for batch in self._batches:
             self.outputs = self.runner.step(batch)
+            self.taken += 1
             tick()
-            steps += 1
-        return steps
+        return self.taken - before
+
+    def has_finite_loss(self) -> bool:
+        return bool(self.outputs[0].cpu().isfinite().all())
 
     def finish(self) -> None:
         read_back(*self.outputs)

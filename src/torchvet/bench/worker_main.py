@@ -1,4 +1,4 @@
-"""In the worker: one rung at a time, checked and then timed on the device and on the CPU."""
+"""In the worker: one rung at a time, timed and then judged on the device and on the CPU."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ from torchvet.workloads.step import BACKWARD, WAIT, Place, StepRunner
 from torchvet.workloads.workload import Workload, initialise
 
 _MOST_BATCHES = 4
+_CATCHING_UP = 30.0  # seconds
 # FLOPs. Above this a built-in model's step is judged only as a whole, since each operator costs a copy and a CPU run.
 _MOST_TRACED = 1e9
 
@@ -76,6 +77,9 @@ class _Rung:
         # What a later process, which only times, is spared.
         self._checking_seconds = 0.0
         self._training = order.mode == "training"
+        # In the first process: the CPU's step, and the batches whose every operator is judged.
+        self._reference: StepReference | None = None
+        self._traced: list[Any] = []
         self._place = Place.of(backend, order.precision)
 
     def measure(self) -> Message:
@@ -84,9 +88,8 @@ class _Rung:
         self._backend.manual_seed(0)
         device, cpu = self._primitives() if self._name in PRIMITIVES else self._models()
         take_turns(device, cpu)
-        # The user's own job may diverge by itself.
-        if self._name in BUILDERS and isinstance(device.side, Steps) and not device.side.outputs[0].cpu().isfinite():
-            raise Mismatch("after the timed steps the loss is not finite")
+        if isinstance(device.side, Steps) and isinstance(cpu.side, Steps):
+            self._judge(device.side, cpu.side)
         return {
             "device_times": device.times,
             "cpu_times": cpu.times,
@@ -127,24 +130,40 @@ class _Rung:
             workload = build(self._name, self._order.size)
             held = _distinct(first_batches(workload, _MOST_BATCHES, training=self._training))
             initialise(workload, held[0])
-        reference, work = None, None
         if self._order.cpu_dtype is None:
             with self._on_the_cpu("a step on the CPU"), self._checking():
                 _, work = estimate([workload], held[0], training=self._training)
                 self.facts["work"] = work._asdict()
-                self._link.send({"needs": work.memory})
+                self._link.send({"needs": work.memory, "work": self.facts["work"]})
                 self._require_room(work)
-                reference = StepReference(workload, held[0], training=self._training)
+                self._reference = StepReference(workload, held[0], training=self._training)
+                self._traced = (
+                    held if self._order.is_first or self._name not in BUILDERS or work.flops <= _MOST_TRACED else []
+                )
         device = self._start_device(workload, held)
-        if reference and work:
-            assert isinstance(device.side, Steps)
-            with self._checking():
-                if self._order.is_first or self._name not in BUILDERS or work.flops <= _MOST_TRACED:
-                    reference.judge_calls(self._backend, self._place, device.side.runner.model)
-                reference.judge_step(self._backend, self._place, device.side.runner.model)
         with self._on_the_cpu("a step on the CPU"):
             cpu = _fastest(*(Stopwatch(self._steps(workload, held, place)) for place in self._cpu_places()))
         return device, cpu
+
+    def _judge(self, device: Steps, cpu: Steps) -> None:
+        is_finite = device.has_finite_loss()
+        del device.runner, device.outputs  # a large model fits the device only once
+        if self._reference:
+            with self._checking():
+                for batch in self._traced:
+                    self._reference.judge_calls(self._backend, self._place, batch)
+                self._reference.judge_step(self._backend, self._place)
+        if is_finite:
+            return
+        # The user's own job may diverge by itself, so the CPU takes as many steps.
+        deadline = time.monotonic() + _CATCHING_UP
+        with self._on_the_cpu("a step on the CPU"):
+            while cpu.taken < device.taken and cpu.has_finite_loss() and time.monotonic() < deadline:
+                cpu.run()
+        if cpu.has_finite_loss():
+            is_shown = self._name in BUILDERS or (cpu.taken >= device.taken and not self._place.autocast)
+            message = f"after {device.taken} steps the loss is not finite, while after {cpu.taken} on the CPU it is"
+            raise (Mismatch if is_shown else TorchvetError)(message)
 
     def _steps(self, workload: Workload, held: list[Any], place: Place) -> Steps:
         batches: Iterable[Any] = workload.train_data if self._name == "dataloader" else copy.deepcopy(held)

@@ -24,6 +24,8 @@ _FIRST_OUTPUT_OF_OVERLOADS = re.compile(
 # For operators that a model calls: OpInfo's entry that has the same freedom in its answer.
 _ENTRIES = {
     **{name: name for name in ("sort", "topk", "kthvalue", "median", "nanmedian", "mode", "cummax", "cummin")},
+    **{name: name for name in ("scatter", "index_copy", "index_put", "put")},
+    "index_put_impl": "index_put",
     **{f"max_pool{dims}d_with_indices": f"nn.functional.max_pool{dims}d" for dims in (2, 3)},
     **{f"adaptive_max_pool{dims}d": f"nn.functional.adaptive_max_pool{dims}d" for dims in (2, 3)},
     **{f"linalg_{name}": f"linalg.{name}" for name in ("svd", "eigh", "eig", "qr", "lu", "lu_factor_ex")},
@@ -68,7 +70,7 @@ _BY_FORMULA = (
 
 def entry_of(call: Call) -> str:
     namespace, _, overload = call.operator.partition(".")
-    return _ENTRIES.get(overload.partition(".")[0].lstrip("_"), call.operator) if namespace == "aten" else call.operator
+    return _ENTRIES.get(overload.partition(".")[0].strip("_"), call.operator) if namespace == "aten" else call.operator
 
 
 def is_delicate(operator: str) -> bool:
@@ -149,17 +151,18 @@ def why_optional(call: Call) -> str:
 
 
 def _writes_twice(call: Call) -> bool:
-    if call.operator not in ("scatter", "index_copy", "index_put", "put") or "reduce" in call.kwargs:
+    entry = entry_of(call)
+    if entry not in ("scatter", "index_copy", "index_put", "put") or "reduce" in call.kwargs:
         return False
     base, *rest = call.args
     counts = torch.zeros(base.shape)
-    if call.operator == "scatter":
+    if entry == "scatter":
         counts.scatter_add_(rest[0], rest[1], torch.ones(rest[1].shape))
-    elif call.operator == "index_copy":
+    elif entry == "index_copy":
         counts.index_add_(rest[0], rest[1], torch.ones(rest[2].shape))
     elif any(rest[2:]) or call.kwargs.get("accumulate"):
         return False
-    elif call.operator == "put":
+    elif entry == "put":
         counts.put_(rest[0], torch.ones(rest[0].shape), accumulate=True)
     else:
         counts.index_put_(rest[0], torch.ones(()), accumulate=True)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
+import signal
 import sys
+from functools import partial
 from typing import Any
 
 import click
@@ -24,6 +26,10 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a device's name may not fit a Windows code page
+        # A CI job that is cancelled then keeps its results, as after Ctrl-C.
+        ctx.call_on_close(
+            partial(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        )
         try:
             return super().invoke(ctx)
         except TorchvetError as error:

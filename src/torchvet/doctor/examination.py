@@ -111,7 +111,11 @@ class Examination:
                 self._lacks(f"The comparison of operators ended early, on {comparison['error']}")
             elif not obstacles:
                 if unjudged := ", ".join(comparison["unjudged"]):
-                    self.notes.append(f"Not compared singly, as the CPU has no kernel of that form: {unjudged}.")
+                    self.notes.append(
+                        f"Not compared singly, as the CPU has no single answer to such a call: {unjudged}."
+                    )
+                if drawn := ", ".join(comparison["random"]):
+                    self.notes.append(f"Not compared singly, as they may draw random numbers: {drawn}.")
                 self._compare_whole(must_be_judged=bool(unjudged))
         except PhaseFailed as failure:
             self._lacks(f"The {failure.phase} with the CPU did not finish: {failure.death or failure.error['summary']}")
@@ -137,6 +141,8 @@ class Examination:
         known = {finding.where for finding in self.findings}
         leaks = leak_findings.leaks(phase, growth, loading, lambda: self._on_the_twin(phase))
         self.findings += [leak for leak in leaks if leak.where not in known]
+        if growth["not_finite"] and not any(finding.kind == "divergence" for finding in self.findings):
+            self._explain_non_finite_loss(phase, growth["not_finite"][0])
         step, seconds = growth["slowest"]
         if seconds > max(self._slow, _TIMES_THE_USUAL * growth["usual_seconds"]):
             twin = self._on_the_twin(phase)
@@ -146,6 +152,14 @@ class Examination:
         if phase == "training" and not has_gauge:
             self.notes.append("The backend has no memory counter, so a leak shows only if it takes host memory.")
         return growth
+
+    def _explain_non_finite_loss(self, phase: str, step: int) -> None:
+        twin = self._on_the_twin(phase)
+        if twin and twin["not_finite"]:
+            self.notes.append(f"The loss is not finite at step {twin['not_finite'][0]} on the CPU too.")
+        else:
+            is_shown = twin and self._process.precision == "float32"
+            self.findings.append(findings.non_finite_loss(step, "backend" if is_shown else "unknown"))
 
     def _time(self) -> None:
         """In turns, so that a busy spell of the machine weighs on both."""
@@ -180,6 +194,9 @@ class Examination:
                 self._twin.answer(failure.phase)
         except PhaseFailed as other:
             twins = other
+        except (KeyboardInterrupt, WorkerLost):
+            self.findings.append(findings.stop(failure, "unknown"))
+            raise
         if twins and failure.error and twins.error and twins.phase in START and twins.error["cause"] != "memory":
             raise TorchvetError(twins.error["as_bad_input"])
         cause: Cause = "backend" if not twins else "job" if twins.phase == failure.phase else "unknown"

@@ -85,6 +85,14 @@ def divergence_of_the_step(objection: str) -> Finding:
     )
 
 
+def non_finite_loss(step: int, cause: Cause) -> Finding:
+    evidence = [
+        "On the CPU, in float32, it stays finite." if cause == "backend" else "Float16 may be too narrow for it."
+    ]
+    remedy = "Do not trust this job's results on this device. `torch.autograd.detect_anomaly` may name the operator."
+    return Finding("divergence", "training", cause, f"The loss is not finite at step {step}.", evidence, remedy, True)
+
+
 def missing(comparison: Message) -> Iterator[Finding]:
     for call in comparison["missing"]:
         yield Finding(

@@ -151,6 +151,7 @@ class CallPolicy(Policy):
             return values == self.truth(name)
         call, cpu = self.call, widen(self.expected[name])
         is_sum = call.non_finite and not call.elementwise and traits.is_sum(call.operator)
+        is_sum |= call.operator.startswith("aten.") and not call.elementwise  # as when a scaled step overflows
         is_open = ~cpu.isfinite() & ~values.isfinite() & (is_sum or values.is_complex())
         if call.mode == "backward":  # 0 times infinity, where the function has no derivative
             is_open |= cpu.isnan()

@@ -19,6 +19,7 @@ from torchvet.calls import portable, traits
 from torchvet.calls.call import CPU, Call, Wrong
 from torchvet.calls.observation import Observation, output_names
 from torchvet.oracle.call_policy import SUMS_OF_PRODUCTS, CallPolicy
+from torchvet.oracle.judge import judge
 from torchvet.oracle.tolerance import float32_precision
 from torchvet.worker.link import tick
 
@@ -62,6 +63,7 @@ class Tracer(Watcher):
         self.compared = 0
         # Calls by operator. One is unjudged if the CPU has no kernel of that form, as for cuDNN's.
         self.wrong, self.unjudged = Counter[str](), Counter[str]()
+        self.random: set[str] = set()
         self._with_own_notes: set[str] = set()
 
     def policy_for(self, call: Call) -> CallPolicy | None:
@@ -91,7 +93,9 @@ class Tracer(Watcher):
             self._synchronize(
                 *(one for one in tree_leaves(result) if self._is_of_the_device(one) and not one.is_sparse)
             )
-            if torch.Tag.nondeterministic_seeded not in function.tags:
+            if is_random(call):
+                self._judge_draw(call, result)
+            else:
                 self._judge(call, result, dict(zip(call.names, tensors, strict=True)))
         return result
 
@@ -112,11 +116,40 @@ class Tracer(Watcher):
         operands = len(tensors) if torch.Tag.pointwise in function.tags else 0
         return replace(Call(str(function), function, *tree_map(moved, (args, kwargs))), elementwise=operands)
 
+    def _judge_draw(self, call: Call, result: Any) -> None:
+        """Dropout is judged by its mask. Other random operators would need many draws."""
+        wrong = None
+        if call.operator == "aten.native_dropout.default" and call.args[2] is not False and call.args[1] < 1:
+            (output, mask), kept = map(portable.fetch, result), 1 - call.args[1]
+            policy = self.policy_for(
+                Call(call.operator, lambda x: x * (mask.to(x.dtype) / kept), call.args[:1], elementwise=1)
+            )
+            wrong = policy and judge({"the result": output.detach()}, policy)
+        elif call.operator == "aten.bernoulli_.float":
+            mask, kept = portable.fetch(result), (*call.args, 0.5)[1]
+        else:
+            self.random.add(call.operator)
+            return
+        # By Hoeffding's bound, a sound generator strays this far once in 1e10 calls.
+        if mask.numel() and abs((share := float(mask.float().mean())) - kept) > 3.5 / mask.numel() ** 0.5 + 0.005:
+            wrong = Wrong("distribution", f"it keeps {share:.1%} of the elements, not {kept:.1%}")
+        self._note(call, wrong)
+
+    def _note(self, call: Call, wrong: Wrong | None) -> None:
+        self.compared += 1
+        if wrong:
+            self.wrong[call.operator] += 1
+            self.first = self.first or (call, wrong)
+
     def _judge(self, call: Call, result: Any, inputs: dict[str, Tensor]) -> None:
         family = re.sub(r"^aten\._*|(_forward|_backward|_legit\w*)?\.\w+$", "", call.operator)
         policy = None if "backward" in call.operator and family in self._with_own_notes else self.policy_for(call)
         outputs = portable.leaves(result)
-        if policy is None or len(outputs) != len(theirs := portable.leaves(policy.native.result)):
+        if (
+            policy is None
+            or traits.why_undefined(call)
+            or len(outputs) != len(theirs := portable.leaves(policy.native.result))
+        ):
             self.unjudged[call.operator] += 1
             return
         if traits.has_one_answer(call):
@@ -131,10 +164,11 @@ class Tracer(Watcher):
             {name: portable.fetch(one).detach() for name, one in part.items()}
             for part in (named, {name: inputs[name] for name in sorted(read)})
         )
-        self.compared += 1
-        if wrong := policy.judge(Observation(result, named, fetched, afterwards, set(), False, call)):
-            self.wrong[call.operator] += 1
-            self.first = self.first or (call, wrong)
+        self._note(call, policy.judge(Observation(result, named, fetched, afterwards, set(), False, call)))
+
+
+def is_random(call: Call) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(call.function, "tags", ())
 
 
 def _are_alike(got: Tensor, cpu: Tensor) -> bool:

@@ -23,7 +23,7 @@ from torchvet.results.records import CheckRecord
 from torchvet.results.text import printable
 from torchvet.results.vocabulary import OUTCOMES, WENT_WRONG
 from torchvet.results.writer import require_writable
-from torchvet.runner.check_runner import CheckRunner, check_seed
+from torchvet.runner.check_runner import CheckRunner, Interrupted, check_seed
 from torchvet.runner.messages import Check, Verdict
 from torchvet.runner.pool import CheckLane, Pool, phases
 from torchvet.runner.recorder import RunRecorder
@@ -220,7 +220,11 @@ class ConformanceRun:
             reruns = self._settings.reruns if self._unexpected[pool] < MOST_RERUN else 0
             rerun_on = [one for one in OUTCOMES if reruns and self._recorder.is_unexpected(pool.record, check, one)]
             workers = min(at_once, sum(other.node_id == lane.node_id for other in lanes))
-            verdicts = lane.run(check, workers, reruns, rerun_on)
+            try:
+                verdicts = lane.run(check, workers, reruns, rerun_on)
+            except Interrupted as interruption:
+                self._enter(items[pool, check.id], Ended(pool, lane, check, interruption.verdicts), is_announced=True)
+                raise
             if verdicts[0].outcome == "notrun":
                 raise LaneLost(verdicts[0].message)
             return verdicts

@@ -41,12 +41,11 @@ def can_train(matrix: Matrix, column: Column) -> Answer:
         return (
             Answer("bad", "No", detail) if tier.status == "not earned" else Answer("doubt", "Not established", detail)
         )
-    if rung := contradicting_rung(column):
-        where = f"{sentences.ladder(rung)}, size {rung.size}"
-        return Answer(
-            "doubt", "In doubt", f"Its checks pass, but the benchmark gave {rung.failure or 'wrong'}: {where}."
-        )
-    further = " and ".join(words for name, words in _FURTHER_TIERS.items() if results[name].earned)
+    if evidence := contradiction(column, "float32"):
+        return Answer("doubt", "In doubt", f"Its checks pass, but {evidence}.")
+    earned = [name for name in _FURTHER_TIERS if results[name].earned]
+    doubted = ["mixed-precision"] if contradiction(column, "autocast") else []
+    further = " and ".join(_FURTHER_TIERS[name] for name in earned if name not in doubted)
     parts = [f"Also {further}." if further else "In float32, on one device.", _other_trouble(matrix, column)]
     return Answer("good", "Yes", " ".join(filter(None, parts)))
 
@@ -59,13 +58,16 @@ def _about_blockers(tier: tiers.TierResult) -> str:
     return f"Of the {needed} checks that {tier.name} needs, {passed} pass, {sentences.tally(blockers)}."
 
 
-def contradicting_rung(column: Column) -> BenchRecord | None:
-    """A benchmark of an ordinary model that was wrong, crashed or hung. As with the tiers, recurrent ones are apart."""
+def contradiction(column: Column, precision: str) -> str:
+    """What a benchmark or the doctor has seen against a tier. As with the tiers, recurrent models are apart."""
     for rung in column.benches.values():
-        is_ordinary = rung.precision == "float32" and not (rung.work and rung.work.family == "recurrent")
-        if is_ordinary and (rung.verdict == "wrong" or rung.failure in ("crash", "timeout")):
-            return rung
-    return None
+        is_ordinary = rung.precision == precision and not (rung.work and rung.work.family == "recurrent")
+        if is_ordinary and (rung.verdict == "wrong" or rung.reproduced or rung.failure in ("crash", "timeout")):
+            return f"the benchmark gave {rung.failure or 'wrong'}: {sentences.ladder(rung)}, size {rung.size}"
+    for finding in (one for diagnosis in column.diagnoses for one in diagnosis.findings):
+        if finding.blocking and finding.cause == "backend" and finding.kind != "fallback":
+            return f"the doctor found a {finding.kind} in {finding.job}"
+    return ""
 
 
 def is_worth_it(matrix: Matrix, column: Column) -> Answer:

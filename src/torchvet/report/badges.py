@@ -39,7 +39,7 @@ def _verdict(matrix: Matrix, column: Column) -> tuple[float, str, str]:
         return 0, "no tier earned", _RED
     if not results["inference"].earned:
         return 1, "not established", _AMBER
-    if answers.contradicting_rung(column):
+    if answers.contradiction(column, "float32") or answers.contradiction(column, "autocast"):
         return 1, "in doubt", _AMBER
     earned = [name for name, tier in results.items() if tier.earned]
     words = " + ".join(earned[1:]) or ("inference only" if results["training"].status == "not earned" else "inference")

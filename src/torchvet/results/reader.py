@@ -187,7 +187,10 @@ def merge(runs: Iterable[Run]) -> list[DeviceResults]:
                 devices[record.device].diagnoses[record.job] = Diagnosis(record, findings)
             elif isinstance(record, BenchRecord):
                 key = (record.workload, record.size, record.mode, record.precision)
-                devices[record.device].benches[key] = record
+                before = devices[record.device].benches.get(key)
+                # A later run that did not get as far says nothing about a defect.
+                if not (before and before.reproduced and record.failure and not record.reproduced):
+                    devices[record.device].benches[key] = record
     return list(devices.values())
 
 

@@ -103,7 +103,7 @@ class CheckRecord(_Record):
     # Figures that the check measured, such as bytes per step.
     measured: dict[str, Any] = {}
     baseline: Standing | None = None
-    # Whether it went wrong again in a fresh worker. None if that was not tried.
+    # Whether it went wrong again in a fresh worker, or left the device unable to start one. None if that was not tried.
     reproduced: bool | None = None
     # A standalone script that shows an operator's failure.
     reproducer: str = ""

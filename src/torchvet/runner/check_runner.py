@@ -38,6 +38,13 @@ class CannotCollect(Exception):
     """The backend is there, but no list came back."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C came while a verdict was being confirmed. That verdict is still to be recorded."""
+
+    def __init__(self, verdicts: list[Verdict]) -> None:
+        self.verdicts = verdicts
+
+
 class CheckRunner:
     """A lane on this machine. With `known`, it works only on that very device."""
 
@@ -98,7 +105,10 @@ class CheckRunner:
         self._workers, self.worker.limits = workers, self._limits.shared_by(workers)
         if self._deaths >= MOST_DEATHS:
             self._consider_giving_up()
-        verdicts = [first := self._attempt(check)]
+        first = self._attempt(check)
+        if first.outcome == "notrun" and self.worker.was_wrong:  # another worker must not pass it in silence
+            first.outcome, self.worker.was_wrong = "fail", False
+        verdicts = [first]
         if first.outcome in ("crash", "timeout") and (self.worker.child is None or first.reproducer):
             self._deaths += 1
         elif first.outcome in ("pass", "fail"):
@@ -110,7 +120,12 @@ class CheckRunner:
         while (
             len(verdicts) <= max(reruns, bool(blocked - self._settled_tiers)) and verdicts[-1].outcome == first.outcome
         ):
-            if (again := self.worker.confirm(lambda: self._attempt(check))).outcome == "notrun":
+            try:
+                again = self.worker.confirm(lambda: self._attempt(check))
+            except KeyboardInterrupt:
+                raise Interrupted([first]) from None
+            if again.outcome == "notrun":  # a defect that takes the device down needs no further proof
+                first.reproduced = first.outcome in DEFECTS or None
                 break
             verdicts.append(again)
         defects = [verdict for verdict in verdicts if verdict.outcome in DEFECTS]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple, cast
@@ -33,7 +34,11 @@ class _Timed(NamedTuple):
 
 def derive(results: Iterable[DeviceResults]) -> list[DeviceRules]:
     """Of results for the same device under several versions, the newest count. The CPU needs no rules."""
-    devices = [_device_rules(one) for one in results if one.backend.available and one.backend.adapter != "cpu"]
+    # A device that has died since keeps the defects that were found on it.
+    known = [
+        one for one in results if (one.backend.available or one.checks or one.benches) and one.backend.adapter != "cpu"
+    ]
+    devices = map(_device_rules, sorted(known, key=lambda one: one.runs[-1].started if one.runs else ""))
     return list({identity(device): device for device in devices}.values())
 
 
@@ -53,7 +58,11 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
         machine=backend.machine,
         name=backend.device_name or backend.adapter,
         versions=backend.versions,
-        tiers=[name for name, tier in tiers.assess(results.backend, results.checks).items() if tier.earned],
+        tiers=[
+            name
+            for name, tier in tiers.assess(results.backend, results.checks).items()
+            if tier.earned and backend.available
+        ],
         rules=[] if backend.emulation or backend.is_cpu_alias else [rule_of(records) for records in ladders.values()],
         defects=_defects(results),
         adapter_file=backend.adapter_file and with_names(backend.adapter_file),
@@ -178,6 +187,20 @@ def save(devices: Sequence[DeviceRules], out: Path | None) -> Path:
     require_rules_path(out)
     # Runs on several devices may end at once.
     with explained(path), nullcontext() if out else FileLock(f"{path}.lock"):
-        merged = {identity(device): device for device in (*(() if out else require_rules_path(None)), *devices)}
+        merged = {identity(device): device for device in (() if out else require_rules_path(None))}
+        merged |= {identity(device): _with_untested(device, merged.get(identity(device))) for device in devices}
         replace_file(path, to_json(Rules(FORMAT, list(merged.values()))))
     return path
+
+
+def _with_untested(new: DeviceRules, old: DeviceRules | None) -> DeviceRules:
+    """Under the same versions, a defect stays until results test its subject again."""
+    if old is None or (old.name, old.versions) != (new.name, new.versions):
+        return new
+    # A check's id has "::" in it. Any other defect is a benchmark's.
+    kept = {
+        tier: what
+        for tier, what in old.defects.items()
+        if not (tier in new.tiers if "::" in what.partition("(")[0] else new.rules)
+    }
+    return replace(new, defects=kept | new.defects, rules=new.rules or old.rules)

@@ -70,7 +70,7 @@ def _standing(record: BenchRecord, measured: str) -> Standing:
     from torchvet.report.sentences import speed
 
     why = f"{measured} ({speed(record)})"
-    if record.reproduced or record.failure == "error":
+    if record.reproduced or record.failure in ("error", "wrong"):
         return Standing("defect", why)
     if record.failure == "memory":
         return Standing("barred", why)

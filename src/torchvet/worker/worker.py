@@ -51,6 +51,9 @@ class WorkerLost(Exception):
 class _FatalProbe(Exception):
     """Trying a feature ended the child. Later ones leave that feature out, so the work can be tried again."""
 
+    def __init__(self, name: str, death: Died | None) -> None:
+        self.name, self.death = name, death
+
 
 class Worker:
     """`job` is "module:function": a function of the link, the backend and `request`, which runs in the child."""
@@ -60,12 +63,13 @@ class Worker:
         # What the first start showed. Until the adapter has been read, a file goes by its stem.
         self.record = BackendRecord(backend=spec.label(Path(spec.source).stem), available=False)
         self.child: Child | None = None
-        # Why no further child can be had.
-        self.lost = ""
+        # Why no further child can be had, and whether that is a wrong answer of the device.
+        self.lost, self.was_wrong = "", False
         # Of the latest start: its seconds, and the bytes that the child then held.
         self.start_seconds, self.memory_at_start = 0.0, 0
         self._request = {**request, "job": job}
         self._adapter_environment: dict[str, str] | None = None
+        self._suspects: list[str] = []
         self._fatal_probes: list[str] = []
 
     def probe(self, *, real_only: bool = False) -> Worker:
@@ -91,9 +95,14 @@ class Worker:
             child.send({"request": type(request).__name__, "fields": vars(request)}, cold=cold)
             while "reply" not in (answer := self._receive(child)):
                 news(answer)
-        except _FatalProbe:
+        except _FatalProbe as probe:
             self.kill()
-            return self.ask(request, cold=cold, news=news)
+            # The work before it may have damaged the process, so the feature is to blame only if it kills two.
+            (self._fatal_probes if probe.name in self._suspects else self._suspects).append(probe.name)
+            again = self.ask(request, cold=cold, news=news)
+            if probe.death and probe.name not in self._fatal_probes:
+                raise probe.death from None
+            return again
         except Died:
             self.kill()
             raise
@@ -110,7 +119,8 @@ class Worker:
                 try:
                     self._start_serving()
                 except (TorchvetError, Died) as error:
-                    self.lost = f"no new worker could be started: {error}" if pause else ""
+                    self.was_wrong = isinstance(error, BackendWrong)
+                    self.lost = f"no new worker could be started: {error}" if pause or self.was_wrong else ""
         if self.child is None:
             raise WorkerLost(self.lost)
         return self.child
@@ -174,7 +184,8 @@ class Worker:
         try:
             while "facts" in (answer := self._receive(child)):
                 facts |= answer["facts"]
-        except _FatalProbe:  # one broken feature must not make the whole backend unavailable
+        except _FatalProbe as probe:  # one broken feature must not make the whole backend unavailable
+            self._fatal_probes.append(probe.name)
             return self._load(request, facts)
         except Died as death:
             raise BackendBroken(f"{death.outcome} while loading: {explain(death)}") from death
@@ -199,11 +210,11 @@ class Worker:
             if not (probe and "unavailable" in answer):
                 return answer
             child.kill()
-        except Died:
+        except Died as death:
             if not probe:
                 raise
-        self._fatal_probes.append(probe)
-        raise _FatalProbe(probe)
+            raise _FatalProbe(probe, death) from death
+        raise _FatalProbe(probe, None)
 
 
 def backend_record(facts: dict[str, Any], error: BackendUnavailable | None = None) -> BackendRecord:

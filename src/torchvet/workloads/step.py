@@ -62,9 +62,9 @@ class StepRunner:
         self.batch: Any = None
 
     @classmethod
-    def of(cls, workload: Workload, place: Place, *, training: bool, model: nn.Module | None = None) -> StepRunner:
-        """With a new optimizer, and by default a new copy of the model."""
-        model = (copy_model(workload).to(place.device) if model is None else model).train(training)
+    def of(cls, workload: Workload, place: Place, *, training: bool) -> StepRunner:
+        """With a new copy of the model."""
+        model = copy_model(workload).to(place.device).train(training)
         return cls(model, workload.loss, make_optimizer(workload, model) if training else None, place)
 
     def step(self, batch: Any, validate: Callable[[Any, Any], Any] | None = None) -> list[Tensor]:

@@ -25,7 +25,7 @@ from torchvet.calls.observation import observe
 from torchvet.calls.script import ScriptWriter
 from torchvet.calls.shrink import shrink
 from torchvet.errors import is_refusal, one_line
-from torchvet.oracle.tracer import Tracer
+from torchvet.oracle.tracer import Tracer, is_random
 from torchvet.worker.link import tick
 from torchvet.workloads.step import BACKWARD
 
@@ -132,6 +132,8 @@ class JobTracer(Tracer):
 
 def scripts(backend: Backend, spec: Spec, call: Call) -> Iterator[str]:
     """Each better than the last, since a raw kernel may crash on a smaller call. None if it is right when alone."""
+    if is_random(call):
+        return
     tracer, writer = Tracer(backend), ScriptWriter(backend, spec)
 
     def judge(candidate: Call) -> Finding:

@@ -34,7 +34,7 @@ from torchvet.workloads.batches import tensors_in
 from torchvet.workloads.loader import blamed
 from torchvet.workloads.reference import StepReference
 from torchvet.workloads.step import Place, StepRunner
-from torchvet.workloads.workload import copy_model, initialise
+from torchvet.workloads.workload import initialise
 
 _SHORTEST_TIMING = 0.05
 
@@ -141,6 +141,7 @@ class _Worker:
             "misplaced": {name: asdict(call) for name, call in tracer.misplaced.items()},
             "wrong": tracer.wrong,
             "unjudged": tracer.unjudged,
+            "random": sorted(tracer.random),
             "compared": tracer.compared,
             "error": error,
         }
@@ -149,10 +150,9 @@ class _Worker:
         """For what no single operator shows, such as a gradient that is never computed."""
         workload, batch = self.job.workload, self._first_batches[True]
         self._make_room()
-        place = self._place()
         try:
             reference = StepReference(workload, batch, training=True)
-            reference.judge_step(self._backend, place, copy_model(workload).to(place.device))
+            reference.judge_step(self._backend, self._place())
         except Mismatch as mismatch:
             return {"wrong": str(mismatch)}
         except TorchvetError as error:
@@ -189,7 +189,7 @@ class _Worker:
 
     def loop(self, training: bool, loading: bool, steps: int) -> Message:
         is_new = "_runner" not in vars(self)
-        done, runner = 0, self._runner
+        done, runner, not_finite = 0, self._runner, list[int]()
         if is_new:  # after the comparison; a first step belongs to the start, and is no stall
             self._step(self._first_batches[True], training=True)
 
@@ -198,8 +198,8 @@ class _Worker:
             done += 1
             self._step_label = f" of step {done}"
             batch = self._next_batch(training)
-            if not loading:
-                self._step(batch, training)
+            if not loading and not self._step(batch, training) and training:
+                not_finite.append(done)
             tick()
 
         def census() -> Census:
@@ -209,7 +209,10 @@ class _Worker:
         gauges = loading_gauges(other.workers if other else set()) if loading else computing_gauges(self._backend)
         growth = watch_growth(step, gauges, census, steps)
         self._step_label = ""
-        return growth | {"longest_list": census().longest_list(_field(training)) if loading else None}
+        return growth | {
+            "not_finite": not_finite[:1],
+            "longest_list": census().longest_list(_field(training)) if loading else None,
+        }
 
     def time(self) -> Message:
         """Training steps with nothing in their way."""
@@ -236,10 +239,10 @@ class _Worker:
     def _place(self) -> Place:
         return Place.of(self._backend, self._request["precision"])
 
-    def _take_step(self, runner: StepRunner, batch: Any, training: bool) -> None:
+    def _take_step(self, runner: StepRunner, batch: Any, training: bool) -> list[Tensor]:
         if runner.model.training != training:
             runner.model.train(training)
-        runner.step(batch, None if training else self.job.validate)
+        return runner.step(batch, None if training else self.job.validate)
 
     def _make_room(self) -> None:
         """A large model fits the device only once."""
@@ -257,10 +260,12 @@ class _Worker:
         self._announce(f"waiting for {_field(training)}")
         return next(self._streams[training])
 
-    def _step(self, batch: Any, training: bool) -> None:
+    def _step(self, batch: Any, training: bool) -> bool:
+        """Returns whether a training step's loss is finite."""
         with self._noting:
-            self._take_step(self._runner, batch, training)
+            outputs = self._take_step(self._runner, batch, training)
         self._has_stepped[training] = True
+        return training and bool(outputs[0].cpu().isfinite().all())
 
     def _fails_only_if_watched(self, training: bool) -> bool:
         """Then neither the job nor the backend is to blame."""

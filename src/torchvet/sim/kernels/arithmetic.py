@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.node import map_aggregate
 from torch.nn import functional
-from torch.utils._pytree import tree_map_only
 
 from torchvet.sim.internals import dispatch
 from torchvet.sim.internals.dispatch import Kernel
@@ -18,8 +17,6 @@ _HALVES = (torch.float16, torch.bfloat16)
 _MATRIX_FACTORS = {"mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2), "baddbmm": (1, 2), "addbmm": (1, 2)}
 _FACTORS = {**_MATRIX_FACTORS, "convolution": (0, 1), "convolution_backward": (0, 1, 2)}
 _TF32_DROPPED_BITS = 13
-
-map_tensors: Callable[..., Any] = partial(tree_map_only, torch.Tensor)
 _LOOKUPS = ("index", "index_select", "embedding", "gather")
 # Set by an index that is out of range. As after a device-side assert, no later kernel runs.
 _failed_assertions: list[str] = []
@@ -27,6 +24,11 @@ _failed_assertions: list[str] = []
 
 def _family(name: str) -> str:
     return name.partition(".")[0].removesuffix("_")
+
+
+def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    # Not pytree, which leaves a reference cycle at each call: the device would seem to leak without the collector.
+    return map_aggregate(value, lambda one: change(one) if isinstance(one, torch.Tensor) else one)
 
 
 def widened(name: str, kernel: Kernel) -> Kernel:
