@@ -11,7 +11,8 @@ from markdown_it import MarkdownIt
 from samples import HOSTILE, check, matrix_of, rung, tier_checks, torchvet, write_run
 
 from torchvet.report import answers
-from torchvet.report.markdown import markdown
+from torchvet.report.markdown import markdown, table
+from torchvet.report.markdown import text as escaped
 from torchvet.results.text import printable
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
@@ -79,9 +80,7 @@ def test_a_yes_names_what_else_went_wrong_and_the_crossover_skips_an_early_fluke
 @given(st.text("ab _*`|\\<>[]()!&#~:/\n\x1b", min_size=1).filter(str.strip))
 @example(HOSTILE)
 def test_text_stays_text_in_markdown(text):
-    assert cells("\n".join(markdown.table(["a", "b"], [["row", markdown.text(text)]])))["row"] == [
-        " ".join(printable(text).split())
-    ]
+    assert cells("\n".join(table(["a", "b"], [["row", escaped(text)]])))["row"] == [" ".join(printable(text).split())]
 
 
 @pytest.mark.parametrize("text", [HOSTILE, "=HYPERLINK(1)", " \t@SUM(1)", '-1,"+2'])

@@ -124,7 +124,7 @@ class Tracer(Watcher):
             policy = self.policy_for(
                 Call(call.operator, lambda x: x * (mask.to(x.dtype) / kept), call.args[:1], elementwise=1)
             )
-            wrong = policy and judge({"the result": output.detach()}, policy)
+            wrong = judge({"the result": output.detach()}, policy) if policy else None
         elif call.operator == "aten.bernoulli_.float":
             mask, kept = portable.fetch(result), (*call.args, 0.5)[1]
         else:
