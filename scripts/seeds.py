@@ -69,10 +69,13 @@ def false_alarms(profile: str, seeds: range, *, judged: bool) -> int:
 
 @click.command(help=__doc__)
 @click.option("--seeds", default=100, show_default=True)
+@click.option("--first", default=0, help="The first seed.")
 @click.option("--judged", is_flag=True)
 @click.option("--profile", "names", multiple=True, help="By default, each profile.")
-def main(seeds: int, judged: bool, names: tuple[str, ...]) -> None:
-    sys.exit(bool(sum(false_alarms(name, range(seeds), judged=judged) for name in names or profiles.PROFILES)))
+def main(seeds: int, first: int, judged: bool, names: tuple[str, ...]) -> None:
+    sys.exit(
+        bool(sum(false_alarms(name, range(first, first + seeds), judged=judged) for name in names or profiles.PROFILES))
+    )
 
 
 if __name__ == "__main__":

@@ -54,7 +54,6 @@ class ConformanceRun:
         if junit := getattr(option, "xmlpath", None):
             require_writable(Path(junit).expanduser())
         self._pools: list[Pool] = []
-        self._local_runners: list[CheckRunner] = []
         # The checks that each lane has run.
         self._counts = Counter[CheckLane]()
         self._checks: dict[pytest.Item, tuple[Pool, Check]] = {}
@@ -90,16 +89,14 @@ class ConformanceRun:
         arguments = (settings.limits, settings.targets, self._config.rootpath, settings.seed, echo)
         listed = {}
         for spec in specs:
-            self._local_runners.append(first := CheckRunner(spec, *arguments))
+            first = CheckRunner(spec, *arguments)
+            self._config.add_cleanup(first.worker.kill)
             pool = Pool(spec, [first])
             listed[pool] = pool.checks()
             if len(specs) > 1:
                 first.worker.kill()  # only one worker at a time may hold a device
-            self._local_runners += (
-                others := [CheckRunner(spec, *arguments, first.record) for _ in range(1, settings.jobs)]
-            )
+            pool.lanes += [CheckRunner(spec, *arguments, first.record) for _ in range(1, settings.jobs)]
             self._admit(pool)
-            pool.lanes += others
         self._collect_pools(session, listed)
 
     def _collect_pools(self, session: pytest.Session, listed: Mapping[Pool, Sequence[Check]]) -> None:
@@ -336,9 +333,9 @@ class ConformanceRun:
             terminalreporter.line(f"Checks run by {lane.place}: {self._counts[lane]}")
 
     def _kill_workers(self) -> None:
-        for runner in self._local_runners:
-            runner.worker.lost = STOPPED_EARLY  # or its thread would start another
-            runner.worker.kill()
+        for lane in (lane for pool in self._pools for lane in pool.lanes):
+            if isinstance(lane, CheckRunner):
+                lane.give_up(STOPPED_EARLY)
 
 
 def _listing(heading: str, checks: Sequence[CheckRecord]) -> str:

@@ -161,7 +161,7 @@ class CheckRunner:
             try:
                 self._read_opinfo()
             except CannotCollect as error:
-                self._give_up(str(error))
+                self.give_up(str(error))
 
     def _attempt(self, check: Check, died_at: int | None = None) -> Verdict:
         try:
@@ -205,11 +205,11 @@ class CheckRunner:
     def _consider_giving_up(self) -> None:
         self._deaths = 0
         if self.last_passed is None or self._attempt(self.last_passed).outcome != "pass":
-            self._give_up(f"the backend died on {MOST_DEATHS} checks in a row")
+            self.give_up(f"the backend died on {MOST_DEATHS} checks in a row")
 
-    def _give_up(self, reason: str) -> None:
+    def give_up(self, reason: str) -> None:
+        self.worker.lost = reason  # first, or a thread that is waiting for the worker would start another
         self.worker.kill()
-        self.worker.lost = reason
 
     def _take_output(self) -> str:
         output = self.worker.running().take_output()
