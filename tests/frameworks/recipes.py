@@ -7,10 +7,8 @@ from support import ROOT
 GIVEN = """
 import copy, torch
 from torch.nn.functional import cross_entropy as loss
-from torchvet.testing.course import Course
-from torchvet.testing.course import sgd
-from torchvet.testing.frameworks import Witness
-from torchvet.testing.frameworks import classifier
+from torchvet.testing.course import Course, sgd
+from torchvet.testing.frameworks import Witness, classifier
 
 course = Course(steps=4)
 model, loader = course.model(), course.loader()

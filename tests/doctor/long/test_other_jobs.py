@@ -23,7 +23,9 @@ def test_a_lightning_module_that_keeps_its_outputs_leaks(project):
 
 
 def test_the_job_of_the_docs_is_healthy_on_lazy(project):
-    [source] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "doctor.md").read_text(encoding="utf-8"), re.DOTALL)
+    source, _ = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8"), re.DOTALL
+    )
     assert_healthy(examine(project, "build", "--slow=60", backend="lazy", file=project.write("job.py", source)))
 
 
