@@ -132,6 +132,7 @@ class RunRecorder:
         earlier = self._earlier_record(backend, check)
         for attempt, verdict in enumerate(verdicts, start=earlier.attempt + 1 if earlier else 1):
             record = CheckRecord(
+                machine=backend.machine,
                 device=backend.device,
                 backend=backend.backend,
                 id=check.id,

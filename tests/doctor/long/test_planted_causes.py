@@ -154,7 +154,7 @@ def test_a_gradient_that_no_operator_computes_is_found(project):
     cut = 'kit.wrap_operator("layer_norm")(lambda run, values, *args: run(values.detach(), *args))'
     finding = the_finding(examine(project, "healthy", PATIENT, backend=broken(project, cut)))
     assert (finding["kind"], finding["where"]) == ("divergence", "a whole training step")
-    assert "the gradient of body.0.weight is missing" in finding["evidence"]
+    assert "the gradient of body.0.bias is missing" in finding["evidence"]
 
 
 @pytest.mark.parametrize(
