@@ -147,7 +147,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def long(session: nox.Session) -> None:
-    """Run the tests that take long: `torchvet run` from end to end, and each wrong answer in every command."""
+    """Run the tests that take long: the bench, `torchvet run`, the stand-ins, and wrong answers in every command."""
     install(session, "test")
     session.run("python", "-m", "pytest", "tests/long", *session.posargs)
 
@@ -226,6 +226,13 @@ def overhead(session: nox.Session) -> None:
     """Measure what torchvet itself costs."""
     install(session)
     session.run("python", "scripts/overhead.py", *session.posargs)
+
+
+@nox.session
+def jobs(session: nox.Session) -> None:
+    """Time `--jobs 2` against `--jobs 1`, on the operators of lazy."""
+    install(session)
+    session.run("python", "scripts/jobs_speedup.py", *session.posargs)
 
 
 @nox.session(name="operators-overhead")
