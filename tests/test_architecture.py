@@ -32,3 +32,11 @@ def test_a_part_imports_only_from_the_rows_above_it():
         if other in ROWS and other != part and ROWS[other] >= ROWS[part]
     ]
     assert downward == []
+
+
+def test_modules_that_are_named_in_strings_exist():
+    """Workers and faults import them by name, where no linter looks."""
+    text = "\n".join(path.read_text(encoding="utf-8") for path in FILES)
+    names = re.findall(r'"torchvet\.([\w.]+):\w+"', text)
+    names += [f"integrations.{name}" for name in re.findall(r'_integration\("([\w.]+)"\)', text)]
+    assert names and [name for name in names if not (SOURCE / f"{name.replace('.', '/')}.py").is_file()] == []

@@ -67,14 +67,14 @@ def scaler_is_made_for_cuda() -> None:
 def optimizer_keeps_the_old_parameters() -> None:
     """Moving a model makes new parameters, and the optimizer is not told: nothing is learned."""
     _replace_parameters_on_moving()
-    kit.disable(_integration("moving").Mover, "follow")
+    kit.disable(_integration("transfer").Mover, "follow")
 
 
 @fault("moving-unties-weights", area="frameworks", aims=("test_trainer_fits_as_on_the_cpu",))
 def moving_unties_weights() -> None:
     """Moving a model makes a new parameter for each use of a shared one, and they are not tied again."""
     _replace_parameters_on_moving()
-    kit.wrap(_integration("moving").Mover, "moving")(lambda original, mover, _: original(mover, torch.nn.Module()))
+    kit.wrap(_integration("transfer").Mover, "moving")(lambda original, mover, _: original(mover, torch.nn.Module()))
 
 
 @fault("resuming-loses-the-momentum", area="frameworks", aims=("test_*_resumes_*",))
@@ -102,7 +102,7 @@ def checkpoint_keeps_device_tensors() -> None:
 @fault("custom-batches-stay-on-the-cpu", area="frameworks", aims=("test_accelerate_moves_batches_*",))
 def custom_batches_stay_on_the_cpu() -> None:
     """A prepared loader passes over what has no `.to()`."""
-    kit.wrap(_integration("accelerate.loader"), "to_device")(lambda original, batch, device: batch)
+    kit.wrap(_integration("accelerate.accelerator"), "to_device")(lambda original, batch, device: batch)
 
 
 @fault("device-group-collapses", area="frameworks", aims=("test_trainer_keeps_a_model_*",))
