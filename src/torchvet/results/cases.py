@@ -45,11 +45,8 @@ class Case(NamedTuple):
 
     @property
     def family(self) -> str:
-        """The operator that this one is a variant or a mirror image of, as `__rpow__` is of `pow`."""
-        name = self.operator.removeprefix("nn.functional.").partition(".")[0]
-        return (
-            self.operator if name in ("linalg", "special", "masked", "fft") else re.sub(r"^__r|__$|^v(?=dot)", "", name)
-        )
+        """The operator that this one mirrors, as `__rpow__` does `pow`; or else its own."""
+        return re.sub(r"^__r(\w+)__$|^(?:v|linalg\.vec)(dot)$", r"\1\2", self.operator)
 
     @property
     def template(self) -> str:

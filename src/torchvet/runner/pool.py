@@ -70,7 +70,7 @@ def phases(work: Mapping[Pool, Sequence[Check]], jobs: int) -> Iterator[tuple[in
     """For the scheduler: how many checks of a machine may run at once, and the bundles for which that holds."""
     if jobs > 1:
         yield jobs, {pool: _bundles([one for one in checks if not _runs_alone(one)]) for pool, checks in work.items()}
-    yield 1, {pool: [[one] for one in checks if jobs == 1 or _runs_alone(one)] for pool, checks in work.items()}
+    yield 1, {pool: _bundles([one for one in checks if jobs == 1 or _runs_alone(one)]) for pool, checks in work.items()}
 
 
 def _runs_alone(check: Check) -> bool:
@@ -80,7 +80,7 @@ def _runs_alone(check: Check) -> bool:
 def _bundles(checks: Sequence[Check]) -> list[list[Check]]:
     """An operator's cases stay in one worker, since they share their samples.
 
-    So do those of its mirror image, since a backend's cache of kernels may confuse the two.
+    Those of its mirror image follow at once, with any number of workers: a cache of kernels may confuse the two.
     """
     found: dict[str, list[Check]] = {}
     for check in checks:
