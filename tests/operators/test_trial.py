@@ -100,6 +100,15 @@ def test_a_sample_of_which_tf32_leaves_no_digit_is_left_out_and_a_tame_one_is_ju
     assert [verdict(1e-4, TF32), verdict(1e-4, FULL), verdict(1.0, TF32)] == [LeftOut, "values", "values"]
 
 
+@pytest.mark.parametrize(("logit", "verdict"), [(1e4, LeftOut), (1.0, "distribution")])
+def test_a_random_result_is_left_out_only_where_tf32_would_change_its_distribution(logit, verdict):
+    def attend(scores, first=1.0):
+        return torch.nn.functional.dropout((scores @ torch.eye(2)).softmax(1)[:, 0] * first)
+
+    scores = torch.full((200, 2), logit)
+    assert kind(judged("attention", attend, lambda x: attend(x, 0.0), scores, precision=TF32)) == verdict
+
+
 def test_tf32_excuses_no_operator_without_a_product():
     finding = judged("sum", torch.sum, lambda x: x.sum() * 1.001, torch.rand(100), precision=TF32)
     assert kind(finding) == "values"

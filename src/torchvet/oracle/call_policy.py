@@ -105,6 +105,11 @@ class CallPolicy(Policy):
         factor = self._coarse_error_factor(torch.float32)
         return bool(factor) and factor * self._cpu_errors_nearby.get(name, 0.0) > _MOST_MAGNIFIED
 
+    def coarse_neighbours(self) -> Iterator[Call]:
+        """The call with its inputs off by as much as its products round them, if those use a format such as TF32."""
+        eps = self._product_eps(torch.float32)
+        return _neighbours(self.call, lambda dtype: eps * (dtype == torch.float32)) if eps else iter(())
+
     # The terms of the rule
 
     def truth(self, name: str) -> Tensor:

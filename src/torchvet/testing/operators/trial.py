@@ -76,7 +76,7 @@ class Trial:
         # A backend is never blamed for what the CPU does too.
         if not isinstance(finding, Right) and not isinstance(self._compare(call, policy, _on_cpu, CPU), Right):
             return LeftOut("the CPU's own answer changes with the layout, or from call to call")
-        if isinstance(finding, Wrong) and finding.index and policy.is_ill_conditioned(finding.subject):
+        if isinstance(finding, Wrong) and _is_ill_conditioned(finding, policy):
             return LeftOut("the sample magnifies the rounding of TF32 or bfloat16 until no digit is left")
         if isinstance(finding, Wrong) and (reason := blockers.broken_prerequisite(finding.message)):
             return Refused(reason, is_blocked=True)
@@ -136,6 +136,16 @@ def _compare_draws(call: Call, policy: CallPolicy, run: Observer) -> Finding:
         if problem := portable.compare_draws([one[name] for one in ours], [one[name] for one in theirs], rounding):
             return Wrong("distribution", f"{name} {problem}", name, allowed=rounding)
     return Right()
+
+
+def _is_ill_conditioned(wrong: Wrong, policy: CallPolicy) -> bool:
+    if wrong.kind == "distribution":  # then it changes on the CPU too, as behind a saturated softmax
+
+        def run(call: Call) -> Observation:
+            return replace(_on_cpu(call), afterwards=policy.native.afterwards)
+
+        return any(isinstance(_compare_draws(one, policy, run), Wrong) for one in policy.coarse_neighbours())
+    return bool(wrong.index) and policy.is_ill_conditioned(wrong.subject)
 
 
 def _must_grow_its_output(call: Call, policy: CallPolicy) -> bool:
