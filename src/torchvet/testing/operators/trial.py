@@ -67,8 +67,7 @@ class Trial:
             policy = self._policy(call)
         except Exception:
             return LeftOut("the CPU refuses the sample in this form")
-        hidden = on_cpu(complex_dtypes_on_the_way, policy.call) if "complex64" in self._backend.absent_dtypes() else ()
-        if refused := self._absent_dtype(call, [*portable.leaves(policy.native.result), *hidden]):
+        if refused := self._absent_dtype(policy.call, portable.leaves(policy.native.result)):
             return refused
         if _must_grow_its_output(call, policy) and (reason := blockers.blocked_by(blockers.GROWING_OUTPUTS)):
             return Refused(reason, is_blocked=True)
@@ -102,7 +101,8 @@ class Trial:
 
     def _absent_dtype(self, call: Call, outputs: list[Any]) -> Refused | None:
         if absent := self._backend.absent_dtypes():
-            leaves = portable.leaves([call.args, [*call.kwargs.values()], outputs])
+            hidden = on_cpu(complex_dtypes_on_the_way, call) if "complex64" in absent else ()
+            leaves = portable.leaves([call.args, [*call.kwargs.values()], outputs, [*hidden]])
             dtypes = (leaf.dtype if isinstance(leaf, Tensor) else leaf for leaf in leaves)
             if needed := absent & {dtype_name(dtype) for dtype in dtypes if isinstance(dtype, torch.dtype)}:
                 return Refused(f"the backend has no {min(needed)}", lacks_dtype=True)
