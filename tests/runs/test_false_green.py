@@ -108,15 +108,13 @@ def test_a_wrong_answer_in_a_new_worker_fails_the_run(project):
         def load(self):
             import os, torch
             if os.path.exists("loaded"):
-                torch.Tensor.__add__ = torch.mul
+                torch.Tensor.__add__ = lambda left, right: left * right
             open("loaded", "w").close()
         """
     )
     run = project.vet(adapter, project.write("test_two.py", "def test_a(): pass", "def test_b(): pass"), "--vet-jobs=2")
-    assert (run.status, sorted(run.outcomes.values())) == (
-        1,
-        ["fail", "pass"],
-    ) and "a tiny computation gave" in run.output
+    assert (run.status, sorted(run.outcomes.values())) == (1, ["fail", "pass"])
+    assert "a tiny computation gave" in run.output
 
 
 FLOODS = """
