@@ -9,20 +9,10 @@ from torch.nn import functional
 from torch.nn.modules.rnn import GRU  # a vendor may replace nn.GRU by a class that no longer runs on the CPU
 from torch.nn.utils import rnn
 
+from torchvet.testing.layers import Called
 from torchvet.testing.subcases import compare_passes, leaf, randomized
 
 RECURRENT = {"lstm": (nn.LSTM, nn.LSTMCell), "gru": (GRU, nn.GRUCell), "rnn": (nn.RNN, nn.RNNCell)}
-
-
-class Called(nn.Module):
-    """A layer, and the way to call it."""
-
-    def __init__(self, layer, call):
-        super().__init__()
-        self.layer, self.call = layer, call
-
-    def forward(self, *inputs):
-        return self.call(self.layer, *inputs)
 
 
 def from_state(layer, inputs, *state):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -48,9 +48,7 @@ def assert_no_leak(
     if side == "host":
         gauges = host_gauges(batches, window, lambda: done * torch_handles)
     else:
-        gauges = device_gauges(backend, batches)
-    if not gauges:
-        unsupported("the backend has neither a memory counter nor a reading from its driver")
+        gauges = require_device_gauges(backend, batches)
 
     def completed_step(number: int) -> None:
         nonlocal done
@@ -69,6 +67,11 @@ def assert_no_leak(
     measured["curves"] = [_curve(gauge, window) for gauge in gauges]
     if leaks := [_account(gauge) for gauge in gauges if gauge.leaks(window)]:
         raise AssertionError("\n".join(leaks))
+
+
+def require_device_gauges(backend: Backend, batches: int = 1) -> Sequence[Gauge]:
+    reason = "the backend has neither a memory counter nor a reading from its driver"
+    return device_gauges(backend, batches) or unsupported(reason)
 
 
 def _account(gauge: Gauge) -> str:

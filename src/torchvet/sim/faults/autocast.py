@@ -34,6 +34,7 @@ def _forget_with_the_cache(forget: Callable[[], None]) -> None:
         *("test_losses_*", "test_long_sums_*", "test_layers_*", "test_other_operators_*", "test_an_*", "test_a_*"),
         *("test_float64_*", "test_reduced_*", "test_nested_*", "test_weights_*", "test_uncached_*"),
         *("test_gradients_are_*", "test_training_*", "test_checkpointing_*", "test_custom_*"),
+        "test_what_works_outside_*",
     ),
 )
 def autocast_does_nothing() -> None:
@@ -277,3 +278,37 @@ def float16_saturates() -> None:
 def fused_step_ignores_the_overflow() -> None:
     """The fused SGD kernel steps even when it is told that a gradient is not finite."""
     kit.wrap_kernel("_fused_sgd_")(lambda original, *args, found_inf=None, **kwargs: original(*args, **kwargs))
+
+
+@fault(
+    "autocast-picks-a-dtype-that-the-kernel-lacks",
+    area="autocast",
+    aims=("test_what_works_outside_*convolution*]",),
+    report="https://github.com/pytorch/pytorch/issues/160332",
+)
+def autocast_picks_a_dtype_that_the_kernel_lacks() -> None:
+    """A transposed 3-D convolution has a kernel only for float32, and autocast lowers it all the same."""
+
+    @kit.wrap_kernel("convolution.default")
+    def _(original: Kernel, inputs: Tensor, *args: Any) -> Any:
+        is_transposed = args[5]
+        if is_transposed and inputs.dim() == 5 and inputs.itemsize == 2:
+            raise RuntimeError("a transposed 3-D convolution is not supported in half precision")
+        return original(inputs, *args)
+
+
+@fault("autocast-forgets-prelu", area="autocast", aims=("test_what_works_outside_*activation*]",))
+def autocast_forgets_prelu() -> None:
+    """PReLU has no policy, so its float32 weight meets the reduced output of the layer before it."""
+    kit.set_autocast_policy(autocast.unchanged, "prelu")
+
+
+@fault("scale-backs-off-for-each-optimizer", area="autocast", aims=("test_any_sequence_of_scaler_calls_*",))
+def scale_backs_off_for_each_optimizer() -> None:
+    """When two optimizers overflow in one round, the scale is lowered twice."""
+
+    @kit.wrap_kernel("_amp_update_scale_")
+    def _(original: Kernel, scale: Tensor, count: Tensor, found: Tensor, *settings: float) -> Any:
+        if found > 1:
+            original(scale, count, found, *settings)
+        return original(scale, count, found, *settings)

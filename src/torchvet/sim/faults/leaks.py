@@ -129,3 +129,29 @@ def events_leak_a_handle() -> None:
     def _(original: Kernel, *args: Any, **kwargs: Any) -> None:
         os.open(os.devnull, os.O_RDONLY)
         original(*args, **kwargs)
+
+
+@fault(
+    "max-pool-backward-leaks",
+    area="leaks",
+    aims=("test_no_layer_leaks[pooling-device]",),
+    report="https://github.com/pytorch/pytorch/issues/125217",
+)
+def max_pool_backward_leaks() -> None:
+    """The backward pass of 2-D max pooling loses a buffer of its result's size, which only the driver sees."""
+
+    @kit.wrap_kernel("max_pool2d_with_indices_backward.default")
+    def _(original: Kernel, *args: Any) -> Any:
+        gradient = original(*args)
+        kit.leak_device_memory(gradient.nbytes, counted=False)
+        return gradient
+
+
+@fault("group-norm-keeps-its-input-on-the-host", area="leaks", aims=("test_no_layer_leaks[normalization-host]",))
+def group_norm_keeps_its_input_on_the_host() -> None:
+    """Group normalization leaves a copy of its input on the host."""
+
+    @kit.wrap_kernel("native_group_norm.default")
+    def _(original: Kernel, inputs: torch.Tensor, *args: Any) -> Any:
+        kit.leak_host_memory(inputs.nbytes)
+        return original(inputs, *args)

@@ -118,3 +118,38 @@ def samplers_take_shortcuts() -> None:
 def _on_dense(original: Kernel, tensor: torch.Tensor, *args: Any, **options: Any) -> torch.Tensor:
     original(tensor.contiguous(), *args, **options)
     return tensor
+
+
+@fault("exponential-can-be-zero", area="rng", aims=("test_impossible_draws_never_come[float32]",))
+def exponential_can_be_zero() -> None:
+    """One exponential draw in 2^23 is zero, so `multinomial` and `gumbel_softmax` rarely meet a NaN."""
+
+    @kit.wrap_kernel("exponential_")
+    def _(original: Kernel, tensor: torch.Tensor, rate: float = 1, **options: Any) -> Any:
+        return original(tensor, rate, **options).masked_fill_(tensor * rate < 2**-23, 0)
+
+
+@fault("half-normal-takes-the-logarithm-of-zero", area="rng", aims=("test_impossible_draws_never_come[*16]",))
+def half_normal_takes_the_logarithm_of_zero() -> None:
+    """In half precision, about one normal draw in 150,000 is infinite."""
+
+    @kit.wrap_kernel("normal_")
+    def _(original: Kernel, tensor: torch.Tensor, *args: Any, **options: Any) -> Any:
+        original(tensor, *args, **options)
+        return tensor.masked_fill_(tensor.abs() > 4.5, torch.inf) if tensor.itemsize == 2 else tensor
+
+
+@fault("dropout-keeps-eight-bits-of-its-rate", area="rng", aims=("test_rare_draws_come_at_their_rate",))
+def dropout_keeps_eight_bits_of_its_rate() -> None:
+    """Dropout compares its rate with one random byte, so a tiny rate drops nothing."""
+    kit.wrap_kernel("native_dropout.default")(
+        lambda original, x, p, *args, **options: original(x, round(p * 256) / 256, *args, **options)
+    )
+
+
+@fault("randint-goes-through-float32", area="rng", aims=("test_random_integers_*",))
+def randint_goes_through_float32() -> None:
+    """Random integers are rounded to float32 on their way."""
+    kit.wrap_kernel("random_.from")(
+        lambda original, x, *args, **options: x.copy_(original(x, *args, **options).float())
+    )

@@ -275,3 +275,13 @@ def full_queue_drops_a_kernel() -> None:
     def _(original: Kernel, position: timeline.Clock) -> None:
         queued.clear()
         original(position)
+
+
+@fault("pending-event-ignores-a-new-record", area="streams", aims=("test_any_sequence_of_event_calls_*",))
+def pending_event_ignores_a_new_record() -> None:
+    """Recording an event does nothing while its last record is still pending."""
+
+    @kit.wrap(Event, "record")
+    def _(original: Kernel, event: Event, stream: Stream | None = None) -> None:
+        if timeline.is_complete(event.position):
+            original(event, stream)

@@ -17,6 +17,20 @@ _BACKWARD_KERNELS = """
     embedding_dense_backward upsample_nearest2d_backward _thnn_fused_lstm_cell_backward_impl
     _thnn_fused_gru_cell_backward nll_loss_backward mse_loss_backward binary_cross_entropy_backward
 """
+# For each group of layers.
+_RARER_KERNELS = {
+    "products": "_cdist_forward",
+    "convolution": "reflection_pad2d",
+    "pooling": "avg_pool3d",
+    "normalization": "avg_pool3d",
+    "activation": "mish",
+    "dropout": "native_dropout_backward",
+    "lookup": "_embedding_bag_dense_backward",
+    "resampling": "upsample_bicubic2d",
+    "padding": "reflection_pad2d",
+    "functions": "erf",
+    "losses": "huber_loss",
+}
 
 
 def _as_if_contiguous(tensor: Tensor) -> Tensor:
@@ -49,6 +63,7 @@ def matmul_is_secretly_half() -> None:
         *("test_layer_*convolution]", "test_layer_*[pooling]", "test_layer_*norm*", "test_layer_*[activation]"),
         *("test_layer_*[softmax]", "test_layer_*[resampling]", "test_recurrent_*", "test_packed_*"),
         *("test_multi_head_*", "test_loss_*[binary]", "test_loss_*[regression]", "test_hooks_*"),
+        *("test_every_layer_*[recurrent]", "test_every_layer_*[attention]"),
     ),
 )
 def gradients_are_one_percent_off() -> None:
@@ -313,3 +328,39 @@ def packed_weights_go_stale() -> None:
         if not torch.is_grad_enabled():
             weight = packed.setdefault(id(weight), (weight, weight.clone()))[1]
         return original(inputs, weight, *bias)
+
+
+@fault(
+    "rarer-kernels-are-one-percent-off",
+    area="training",
+    aims=tuple(f"test_every_layer_*[{group}]" for group in _RARER_KERNELS),
+)
+def rarer_kernels_are_one_percent_off() -> None:
+    """In each group of layers, one kernel that the stock models do not use gives results that are 1% too large."""
+
+    @kit.wrap_kernel(*{f"{name}.default" for name in _RARER_KERNELS.values()})
+    def _(original: Kernel, *args: Any, **kwargs: Any) -> Any:
+        return original(*args, **kwargs) * 1.01
+
+
+@fault("fused-adam-has-one-step-count", area="training", aims=("test_any_sequence_of_optimizer_calls_*[fused]",))
+def fused_adam_has_one_step_count() -> None:
+    """Fused Adam corrects the bias of all parameters by the first one's count, though some have missed steps."""
+
+    @kit.wrap_kernel("_fused_adam_.default", "_fused_adamw_.default")
+    def _(original: Kernel, *args: Any, **kwargs: Any) -> Any:
+        return original(*args[:5], [args[5][0]] * len(args[5]), **kwargs)
+
+
+@fault(
+    "detached-clone-shares-memory",
+    area="training",
+    aims=("test_any_sequence_of_optimizer_calls_*[one_by_one]", "test_any_sequence_of_optimizer_calls_*[foreach]"),
+)
+def detached_clone_shares_memory() -> None:
+    """The clone of a vector that needs no gradient is an alias, so a checkpoint follows the weights."""
+
+    @kit.wrap(Tensor, "clone")
+    def _(original: Kernel, tensor: Tensor, **options: Any) -> Any:
+        is_shared = tensor.device.type == DEVICE_TYPE and tensor.dim() == 1 and not tensor.requires_grad
+        return tensor.detach() if is_shared else original(tensor, **options)
