@@ -28,6 +28,8 @@ CONTROLS = (
     "training::test_forward_pass_is_right[mlp]",
     "training::test_loss_and_gradients_are_right[mlp]",
 )
+# Their cases differ only in their data, so one that fails stands for all.
+GENERATED = ("models::test_calls[", "operators::test_pairs[", "operators::test_triples[")
 # `error` is left out: it is torchvet's fault, not a catch.
 CAUGHT = ("fail", "crash", "timeout")
 # Short, so that planted freezes end soon. The runs without a fault have the same.
@@ -66,7 +68,7 @@ def aimed_at(fault: Fault, checks: Collection[str]) -> list[str]:
 
 
 def run_on_sim(checks: Sequence[str], profile: str, fault: str = "") -> dict[str, CheckRecord]:
-    options = ["--backend=sim", f"--timeout={TIMEOUT}", "--startup-timeout=120"]
+    options = ["--backend=sim", f"--timeout={TIMEOUT}", "--startup-timeout=120", "--fill-memory"]
     return run_checks([*options, *checks], {profiles.VARIABLE: profile, FAULT_VARIABLE: fault})
 
 
@@ -119,6 +121,7 @@ def main(areas: tuple[str, ...], names: tuple[str, ...], every: int, jobs: int, 
         without = sound[trial.fault.profile]
         catches = [name for name in trial.catches if name in without and without[name].outcome == "pass"]
         catches = [case.template if (case := case_of(name)) else name for name in catches]
+        catches += [name for name in checks for one in GENERATED if name.startswith(one) and one in " ".join(catches)]
         if not any(checks[name] == trial.fault.area for name in catches):
             missed.append(trial.fault.name)
         if trial.is_targeted and not trial.fault.refusal:

@@ -45,6 +45,7 @@ CHECK = (
     Option("require-tier", "Fail unless this tier is earned.", TIERS, repeats=True),
     Option("resume", "Complete the run in the results file.", bool),
     Option("seed", "Vary the checks' random inputs. Default: 0.", int, "N", default=0),
+    Option("fill-memory", "Also fill the device's memory, to check what happens when it runs out.", bool),
     Option("no-isolation", "Run in this process, unsupervised. --pdb implies it.", bool),
 )
 BENCH = (

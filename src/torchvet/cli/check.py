@@ -25,7 +25,7 @@ _PYTEST_NAMES = {
     "list_only": "--collect-only",
 }
 _RESUMED = (
-    *("backends", "checks", "areas", "level", "shard", "keyword", "markers", "seed"),
+    *("backends", "checks", "areas", "level", "shard", "keyword", "markers", "seed", "fill_memory"),
     *("timeout", "startup_timeout", "max_memory", "baseline", "reruns", "require_tier"),
 )
 
@@ -56,7 +56,8 @@ def check(**chosen: Any) -> None:
         from torchvet.results.text import map_text
 
         earlier = map_text(read_results(chosen["out"]).runs[-1].start.options, with_names)
-        chosen |= {name: earlier.get(name) for name in _RESUMED if chosen.get(name) in (None, ())}
+        not_given = [name for name in _RESUMED if chosen.get(name) in (None, ()) or chosen[name] is False]
+        chosen |= {name: earlier.get(name) for name in not_given}
     raise SystemExit(run_checks(**chosen))
 
 

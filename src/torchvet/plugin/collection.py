@@ -26,6 +26,7 @@ def register_markers(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{area}: a torchvet check of the area {area}")
     config.addinivalue_line("markers", "requires(*needs): capabilities or dtypes that a torchvet check needs")
     config.addinivalue_line("markers", "alone: no other torchvet check runs beside this one, even with --jobs")
+    config.addinivalue_line("markers", "fills_memory: a torchvet check that runs only with --fill-memory")
     config.addinivalue_line("markers", "level(name): the lowest level at which a torchvet check runs")
 
 
@@ -75,6 +76,8 @@ def case_item(template: pytest.Item, check_id: str) -> pytest.Function:
 def describe(item: pytest.Item | pytest.Collector) -> Check:
     marks = list(item.iter_markers())
     names = list(dict.fromkeys(mark.name for mark in marks))
+    if "fills_memory" in names and "alone" not in names:
+        names.append("alone")  # it would take the memory of any check beside it
     area = next((name for name in names if name in AREAS), OTHER_AREA)
     path = _shown_path(item.path)
     name = item.nodeid.partition("::")[2] or item.name

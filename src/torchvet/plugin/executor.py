@@ -124,6 +124,11 @@ class Fixtures:
         return self._limits.timeout
 
     @pytest.fixture
+    def max_memory(self) -> int:
+        """The bytes of host memory that this worker may take. For the suite's own use."""
+        return self._limits.max_memory
+
+    @pytest.fixture
     def measured(self, request: pytest.FixtureRequest) -> dict[str, Any]:
         """Figures put here go into the check's record."""
         figures: dict[str, Any] = request.node.stash.setdefault(MEASURED, {})

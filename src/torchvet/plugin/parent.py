@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from torchvet.plugin import relay
 from torchvet.plugin.cases import Expansion
 from torchvet.plugin.collection import ExtraNodes, RemoteCheck, describe, register_markers, remote_files, suite_modules
 from torchvet.plugin.local import LocalCases, LocalRunner
+from torchvet.plugin.progress import Progress
 from torchvet.plugin.settings import Settings
 from torchvet.results.records import CheckRecord
 from torchvet.results.text import printable
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 
 # Checks of one backend. Each rerun costs a new worker, and a build that breaks thousands is not flaky.
 MOST_RERUN = 100
+_NOT_ASKED_TO_FILL = "it fills the device's memory, so it runs only with --fill-memory"
 
 
 class ConformanceRun:
@@ -197,8 +200,10 @@ class ConformanceRun:
     def _run_checks(self, session: pytest.Session) -> None:
         items: dict[tuple[Pool, str], pytest.Item] = {}
         work: dict[Pool, list[Check]] = {pool: [] for pool in self._pools if pool.record.available}
+        progress = Progress(partial(relay.interject, self._config))
         for item, pool, check in self._open_results(session):
             if earlier := self._recorder.recall(pool.record, check):
+                progress.recall()
                 self._announce(item, check)
                 self._relay(item, pool, check, earlier)
                 for runner in pool.lanes if earlier.outcome == "pass" else ():
@@ -214,6 +219,8 @@ class ConformanceRun:
         def perform(at_once: int, pool: Pool, lane: CheckLane, check: Check) -> list[Verdict]:
             if is_serial:  # so that a check that hangs can be seen
                 self._announce(items[pool, check.id], check)
+            if "fills_memory" in check.markers and not self._settings.fills_memory:
+                return [Verdict("skip", _NOT_ASKED_TO_FILL)]
             reruns = self._settings.reruns if self._unexpected[pool] < MOST_RERUN else 0
             rerun_on = [one for one in OUTCOMES if reruns and self._recorder.is_unexpected(pool.record, check, one)]
             workers = min(at_once, sum(other.node_id == lane.node_id for other in lanes))
@@ -228,9 +235,15 @@ class ConformanceRun:
 
         pools = {pool: pool.lanes for pool in work}
         scheduler = Scheduler(pools, self._say, lambda: bool(session.shouldfail or session.shouldstop))
-        for at_once, share in phases(work, len(lanes) if is_fleet else self._settings.jobs):
+        parts = list(phases(work, len(lanes) if is_fleet else self._settings.jobs))
+        for at_once, share in parts:
+            for pool, bundles in share.items():
+                for check in chain.from_iterable(bundles):
+                    progress.expect(pool, check.area, at_once)
+        for at_once, share in parts:
             for ended in scheduler.run(share, partial(perform, at_once), at_once):
                 self._enter(items[ended.pool, ended.task.id], ended, is_announced=is_serial and ended.result)
+                progress.finish(ended.pool, ended.task.area, at_once)
 
     def _enter(self, item: pytest.Item, ended: Ended, *, is_announced: bool) -> None:
         pool, lane, check, verdicts, reason = ended

@@ -28,6 +28,13 @@ def say(config: pytest.Config, line: str) -> None:
         terminal.flush()
 
 
+def interject(config: pytest.Config, line: str) -> None:
+    """Say it on a line of its own, between the letters of the checks."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    # Under -q pytest does not end its row of letters.
+    say(config, f"\n{line}" if terminal and not terminal.showfspath else line)
+
+
 def relay_check(
     item: pytest.Item,
     check: Check,

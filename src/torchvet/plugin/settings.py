@@ -29,6 +29,7 @@ class Settings:
     shard: Shard | None
     limits: Limits
     seed: int
+    fills_memory: bool
     reruns: int
     jobs: int
     isolated: bool
@@ -66,6 +67,7 @@ class Settings:
             shard=None if option.vet_shard is None else Shard.parse(option.vet_shard),
             limits=Limits.of(option.vet_timeout, option.vet_startup_timeout, option.vet_max_memory),
             seed=option.vet_seed,
+            fills_memory=option.vet_fill_memory,
             reruns=option.vet_reruns,
             jobs=option.vet_jobs,
             isolated=isolated,

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 # Options that change a check's outcome.
-RERUN_OPTIONS = ("timeout", "startup_timeout", "max_memory", "seed")
+RERUN_OPTIONS = ("timeout", "startup_timeout", "max_memory", "seed", "fill_memory")
 
 
 def rerun_command(backend: str, options: Mapping[str, Any]) -> list[str]:
@@ -17,7 +17,8 @@ def rerun_command(backend: str, options: Mapping[str, Any]) -> list[str]:
     command = ["torchvet", "check", "--backend", backend]
     for name in RERUN_OPTIONS:
         if value := options.get(name):
-            command += [f"--{name.replace('_', '-')}", str(value).removesuffix(".0")]
+            command.append(f"--{name.replace('_', '-')}")
+            command += [] if value is True else [str(value).removesuffix(".0")]
     return command
 
 

@@ -118,12 +118,7 @@ def video_memory_is_never_given_back() -> None:
 @fault("empty-cache-unmaps-live-blocks", area="memory", aims=("*_spares_live_tensors", "test_any_sequence_of_alloc*"))
 def empty_cache_unmaps_live_blocks() -> None:
     """Emptying the cache also releases the small blocks that are in use, which lose their contents."""
-    blocks: weakref.WeakSet[memory.Block] = weakref.WeakSet()
-
-    @kit.wrap(memory.Block, "__init__")
-    def _(original: Kernel, block: memory.Block, *args: Any) -> None:
-        original(block, *args)
-        blocks.add(block)
+    blocks = _live_blocks()
 
     @kit.wrap(Allocator, "empty_cache")
     def _(original: Kernel, owner: Allocator) -> None:
@@ -175,3 +170,69 @@ def running_out_loses_the_device() -> None:
             except torch.OutOfMemoryError:
                 errors.append("native call failed with status -5")
         raise RuntimeError(errors[0])
+
+
+@fault("sizes-are-cut-to-32-bits", area="memory", aims=("test_an_impossible_request*",))
+def sizes_are_cut_to_32_bits() -> None:
+    """The allocator keeps only the low 32 bits of a size, so it grants an impossible request."""
+
+    @kit.wrap(Allocator, "allocate")
+    def _(original: Kernel, owner: Allocator, nbytes: int) -> Any:
+        return original(owner, nbytes % 2**32 or 1)
+
+    @kit.wrap_operator("_local_scalar_dense")
+    def _(original: Kernel, tensor: torch.Tensor) -> Any:
+        return 0.0 if tensor.untyped_storage().nbytes() > 2**32 else original(tensor)
+
+
+@fault("running-out-drops-queued-work", area="memory", aims=("test_an_impossible_request*",))
+def running_out_drops_queued_work() -> None:
+    """When an allocation fails, the results that the host has not waited for are lost."""
+    blocks = _live_blocks()
+
+    @kit.wrap(Allocator, "out_of_memory")
+    def _(original: Kernel, *args: Any) -> Any:
+        for block in list(blocks):
+            if block.pending:
+                block.content = None
+        return original(*args)
+
+
+@fault("full-device-evicts-without-saving", area="memory", aims=("test_a_full_device*",), profile="dml")
+def full_device_evicts_without_saving() -> None:
+    """A device that is nearly full pages its large blocks out, and their contents are lost."""
+    blocks = _live_blocks()
+
+    @kit.wrap(Allocator, "allocate")
+    def _(original: Kernel, owner: Allocator, nbytes: int) -> Any:
+        if nbytes > MIB and owner.allocated() > CAPACITY * 0.9:
+            max(blocks, key=lambda block: block.nbytes).content = None
+        return original(owner, nbytes)
+
+
+@fault("full-device-stays-full", area="memory", aims=("test_a_device_that_was_full*",), profile="dml")
+def full_device_stays_full() -> None:
+    """Once the device has run out of memory, its large blocks are never given back."""
+    errors: list[object] = []
+
+    @kit.wrap(Allocator, "out_of_memory")
+    def _(original: Kernel, *args: Any) -> Any:
+        errors.append(args)
+        return original(*args)
+
+    @kit.wrap(Allocator, "free")
+    def _(original: Kernel, owner: Allocator, address: int, nbytes: int) -> None:
+        if not errors or nbytes <= 16 * MIB:
+            original(owner, address, nbytes)
+
+
+def _live_blocks() -> weakref.WeakSet[memory.Block]:
+    """Holds each block that is made from now on, while it lives."""
+    blocks: weakref.WeakSet[memory.Block] = weakref.WeakSet()
+
+    @kit.wrap(memory.Block, "__init__")
+    def _(original: Kernel, block: memory.Block, *args: Any) -> None:
+        original(block, *args)
+        blocks.add(block)
+
+    return blocks
