@@ -1,5 +1,9 @@
-"""Time the operator checks with one worker and with two, from start to exit. The outcomes must be the same."""
+"""Time the operator checks with one worker and with two, from start to exit. The outcomes must be the same.
 
+A shared machine's speed drifts, so the two take turns, and the figure is the median of the rounds.
+"""
+
+import statistics
 import sys
 import time
 
@@ -9,24 +13,31 @@ from suite import run_checks
 LEAST_SPEEDUP = 1.6
 
 
+def timed(selection: list[str], jobs: int) -> tuple[float, dict[str, str]]:
+    """Return the seconds of one run, and its outcomes."""
+    began = time.perf_counter()
+    records = run_checks([*selection, f"--jobs={jobs}"], {})
+    seconds = time.perf_counter() - began
+    click.echo(f"--jobs {jobs}: {len(records):,} checks in {seconds:.1f} s")
+    return seconds, {name: record.outcome for name, record in records.items()}
+
+
 @click.command(help=__doc__)
 @click.option("--backend", default="lazy", show_default=True)
-def main(backend: str) -> None:
+@click.option("--rounds", default=3, show_default=True)
+def main(backend: str, rounds: int) -> None:
     selection = [f"--backend={backend}", "--area=operators"]
     run_checks([*selection, "-k", "test_forward and tanh"], {})  # so that neither run pays for cold caches
-    seconds, outcomes = {}, {}
-    for jobs in (1, 2):
-        began = time.perf_counter()
-        outcomes[jobs] = {name: one.outcome for name, one in run_checks([*selection, f"--jobs={jobs}"], {}).items()}
-        seconds[jobs] = time.perf_counter() - began
-        click.echo(f"--jobs {jobs}: {len(outcomes[jobs]):,} checks in {seconds[jobs]:.1f} s")
-    differing = sorted({name for name, _ in outcomes[1].items() ^ outcomes[2].items()})
-    for name in differing:
-        click.echo(f"{name}: {outcomes[1].get(name)} with one worker, and {outcomes[2].get(name)} with two")
-    click.echo(
-        f"Speed-up: {seconds[1] / seconds[2]:.2f}, where the goal is {LEAST_SPEEDUP}. {len(differing)} outcomes differ."
-    )
-    sys.exit(bool(differing) or seconds[1] / seconds[2] < LEAST_SPEEDUP)
+    speedups, differing = [], 0
+    for _ in range(rounds):
+        (alone, first), (together, second) = timed(selection, 1), timed(selection, 2)
+        speedups.append(alone / together)
+        for name in sorted({name for name, _ in first.items() ^ second.items()}):
+            differing += 1
+            click.echo(f"{name}: {first.get(name)} with one worker, and {second.get(name)} with two")
+    speedup = statistics.median(speedups)
+    click.echo(f"Speed-up: {speedup:.2f}, where the goal is {LEAST_SPEEDUP}. {differing} outcomes differ.")
+    sys.exit(bool(differing) or speedup < LEAST_SPEEDUP)
 
 
 if __name__ == "__main__":
