@@ -1,4 +1,4 @@
-"""Run the script of each operator failure, and see that it shows the defect.
+"""Run the script of each failure of an operator or of a model's call, and see that it shows the defect.
 
 A script must fail on the device, and succeed with the CPU in the device's place. Each runs in a process of its own,
 in which torchvet cannot be imported. To save time those are forked from one that has imported torch.
@@ -21,7 +21,9 @@ import click
 import psutil
 
 _REPORTS = Path(__file__).resolve().parents[1] / "reports"
+_SCRIPTED = ("operators::", "models::test_calls[")
 _SUCCEEDS = "its script succeeds"
+_AREAS = ("--area=operators", "--area=models")
 _MOST_SECONDS = 120
 _MOST_MEMORY = 3 * 2**30
 
@@ -94,10 +96,10 @@ def main(backend: str, results: Path | None, part: str, verbose: bool) -> None:
     if results:
         [device] = [one for one in merge(read_results(results).runs) if one.backend.backend == backend]
     else:
-        device = results_of("check", f"--backend={backend}", "--area=operators", f"--max-memory={_MOST_MEMORY >> 30}GB")
+        device = results_of("check", f"--backend={backend}", *_AREAS, f"--max-memory={_MOST_MEMORY >> 30}GB")
     # torch_xla takes seconds to import, and starts no runtime until a tensor is made.
     multiprocessing.set_forkserver_preload(["torch", "click", "psutil", *(["torch_xla"] if backend == "xla" else [])])
-    failures = [one for one in device.checks.values() if one.area == "operators" and one.outcome in DEFECTS]
+    failures = [one for one in device.checks.values() if one.id.startswith(_SCRIPTED) and one.outcome in DEFECTS]
     failures = [check for check in failures if part in check.id]
     doubts = by_name = 0
     for check in failures:

@@ -8,7 +8,7 @@ from support import ROOT
 from torchvet.analysis import tiers
 from torchvet.backend.registry import Spec, registered
 from torchvet.results.baseline import Baseline
-from torchvet.results.cases import AREA, case_of
+from torchvet.results.cases import AREA, RECORDED, case_of
 from torchvet.results.vocabulary import TIERS, WENT_WRONG
 from torchvet.runner.check_runner import CheckRunner
 from torchvet.runner.targets import Targets
@@ -65,6 +65,6 @@ def test_a_baseline_covers_the_suite_and_confirms_each_defect(checks, path):
         assert covered == {name for name, check in checks.items() if check.level != "full"}
     for name, expected in expectations.items():
         # An operator's failure brings its own script, which `nox -s reproducers` runs.
-        if WENT_WRONG & set(expected.outcomes) and ("defects/" in expected.reason or not name.startswith(AREA)):
+        if WENT_WRONG & set(expected.outcomes) and ("defects/" in expected.reason or not name.startswith((AREA, RECORDED))):
             scripts = re.findall(r"defects/[\w/]+\.py", expected.reason)
             assert scripts and all((ROOT / "reports" / script).is_file() for script in scripts), name

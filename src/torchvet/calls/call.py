@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Literal
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,7 +22,41 @@ OTHER_LAYOUTS: tuple[Layout, ...] = ("transposed", "strided", "offset")
 _LEAST_DIMS = {"transposed": 2, "strided": 1, "offset": 0}
 _MOST_DESCRIPTION = 200
 CPU = torch.device("cpu")
-_SEED = "torchvet_seed"
+_RECIPE = "torchvet_recipe"
+
+
+class View(NamedTuple):
+    """A tensor's strides and offset, as the arguments of `portable.view_of`. They hold for other sizes too."""
+
+    order: tuple[int, ...]
+    margins: tuple[tuple[int, int], ...] = ()
+    step: int = 1
+    repeated: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        is_permuted = list(self.order) != sorted(self.order)
+        traits = {"permuted": is_permuted, "sliced": self.margins, "broadcast": self.repeated}
+        return " and ".join(name for name, holds in traits.items() if holds)
+
+
+class Recipe(NamedTuple):
+    """How a script makes a tensor that is too long to write down."""
+
+    # A function of `portable`, and its arguments after the seed.
+    function: str
+    parameters: tuple[Any, ...]
+    seed: int
+    # The dimensions along which the values repeat.
+    repeated: tuple[int, ...] = ()
+
+    def make(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        tensor: Tensor = getattr(portable, self.function)(self.core(shape), dtype, self.seed, *self.parameters)
+        tensor = tensor.expand(list(shape)).contiguous() if self.repeated else tensor
+        setattr(tensor, _RECIPE, self)
+        return tensor
+
+    def core(self, shape: Sequence[int]) -> list[int]:
+        return [1 if dim in self.repeated else size for dim, size in enumerate(shape)]
 
 
 @dataclass(frozen=True)
@@ -79,6 +113,14 @@ class Call:
     broadcasts: bool = False
     # Whether NaN or infinities were put among the inputs.
     non_finite: bool = False
+    # In the place of `layout`, one for each of the first tensors.
+    views: tuple[View | None, ...] = ()
+    # The places, among the tensors, of those that stay on the CPU.
+    on_cpu: tuple[int, ...] = ()
+    # The device makes the call under autocast to this dtype.
+    autocast: torch.dtype | None = None
+    # With this layout of the outputs' gradients, a backward call's outputs are judged as well as its gradients.
+    upstream: Literal["contiguous", "transposed", "broadcast"] | None = None
 
     @cached_property
     def tensors(self) -> list[Tensor]:
@@ -122,8 +164,13 @@ class Call:
         return replace(self, args=args, kwargs=kwargs)
 
     def stays_on_cpu(self, tensor: Tensor) -> bool:
-        """torch wants the sections of a split there."""
-        return self.operator == "tensor_split" and tensor is not self.args[0]
+        if self.operator == "tensor_split":  # torch wants the sections there
+            return tensor is not self.args[0]
+        return any(self.tensors[place] is tensor for place in self.on_cpu)
+
+    def view_of(self, tensor: Tensor) -> View | None:
+        view = next((view for one, view in zip(self.tensors, self.views, strict=False) if one is tensor), None)
+        return view if view and len(view.order) == tensor.dim() else None
 
     @property
     def has_fixed_layout(self) -> bool:
@@ -134,25 +181,31 @@ class Call:
         """None where the tensor is simply copied."""
         if self.has_fixed_layout:
             return portable.transposed if tensor is self.args[1] else None
+        if view := self.view_of(tensor):
+            return partial(portable.view_of, **view._asdict())
         if self.layout == "contiguous" or tensor.layout != torch.strided or self.stays_on_cpu(tensor):
             return None
         fits = tensor.dim() >= _LEAST_DIMS[self.layout] and tensor.numel() > 0
         return getattr(portable, self.layout) if fits else None
 
     def __str__(self) -> str:
-        args, kwargs = self.arguments(lambda leaf: _Shown(leaf) if isinstance(leaf, Tensor) else leaf)
+        args, kwargs = self.arguments(
+            lambda leaf: _Shown(leaf, self.view_of(leaf)) if isinstance(leaf, Tensor) else leaf
+        )
         listed = ", ".join([*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())])
         if len(listed) > _MOST_DESCRIPTION:
             listed = f"{listed[:_MOST_DESCRIPTION]} ..."
         notes = {"in_place": [" in place"], "backward": [" backward"]}.get(self.mode, [])
         if self.layout != "contiguous":
             notes.append(f" on {self.layout} tensors")
+        if self.autocast:
+            notes.append(f" under autocast to {dtype_name(self.autocast)}")
         return f"{self.operator}({listed}){''.join(notes)}"
 
 
 class _Shown:
-    def __init__(self, tensor: Tensor) -> None:
-        self._text = f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"
+    def __init__(self, tensor: Tensor, view: View | None) -> None:
+        self._text = f"{dtype_name(tensor.dtype)}{list(tensor.shape)} {view or ''}".rstrip()
 
     def __repr__(self) -> str:
         return self._text
@@ -176,24 +229,20 @@ def widest(dtype: torch.dtype) -> torch.dtype:
 
 
 def made(shape: Sequence[int], dtype: torch.dtype, seed: int) -> Tensor:
-    """A tensor that a script can make from its seed, since it is too long to write down."""
-    tensor = portable.whole_numbers(shape, dtype, seed)
-    setattr(tensor, _SEED, seed)
-    return tensor
+    """Return small whole numbers that a script can make from their seed."""
+    return Recipe("whole_numbers", (), seed).make(shape, dtype)
 
 
-def recipe_of(tensor: Tensor) -> str:
-    """The expression that makes the tensor, if it has one."""
-    seed = getattr(tensor, _SEED, None)
-    return "" if seed is None else f"whole_numbers({list(tensor.shape)}, {tensor.dtype}, seed={seed})"
+def recipe_of(tensor: Tensor) -> Recipe | None:
+    return getattr(tensor, _RECIPE, None)
 
 
 def remade(call: Call, reshape: Callable[[Tensor], Tensor]) -> Call:
     """As `with_tensors`, but a tensor with a recipe is made again in its new shape."""
-    seeds = iter([getattr(tensor, _SEED, None) for tensor in call.tensors])
+    recipes = iter(map(recipe_of, call.tensors))
 
     def change(tensor: Tensor) -> Tensor:
-        seed, new = next(seeds), reshape(tensor)
-        return new if seed is None else made(new.shape, new.dtype, seed)
+        recipe, new = next(recipes), reshape(tensor)
+        return recipe.make(new.shape, new.dtype) if recipe and recipe.function != "listed_values" else new
 
     return call.with_tensors(change)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from torchvet.calls import invariants, portable, traits
 from torchvet.calls.call import CPU, Call, names_the_cpu, widest
@@ -50,9 +51,9 @@ def invariant_of(call: Call) -> invariants.Invariant | None:
 
 def output_names(call: Call, count: int) -> list[str]:
     if call.mode == "backward":
-        return [
-            f"the gradient of {name}" for name, one in zip(call.names, call.tensors, strict=True) if one.requires_grad
-        ]
+        named = zip(call.names, call.tensors, strict=True)
+        gradients = [f"the gradient of {name}" for name, one in named if one.requires_grad]
+        return [*gradients, *(f"result {place}" for place in range(count - len(gradients)))]
     return ["the result"] if count == 1 else [f"output {place}" for place in range(count)]
 
 
@@ -97,7 +98,8 @@ def _observe(
     args, kwargs = call.arguments(lambda leaf: device if names_the_cpu(leaf) else placed.get(id(leaf), leaf))
     state = torch.default_generator.get_state()
     with watching():
-        result = call.function(*args, **kwargs)
+        with torch.autocast(device.type, call.autocast) if call.autocast else nullcontext():
+            result = call.function(*args, **kwargs)
         result = kwargs["out"] if call.mode == "out" else args[0] if call.mode == "in_place" else result
         outputs = portable.leaves(result)
         returned = {name for name, tensor in watched.items() if any(tensor is output for output in outputs)}
@@ -107,7 +109,8 @@ def _observe(
             if invariant := invariant_of(call):
                 outputs = list(invariant([portable.fetch(output) for output in outputs]).values())[:2]
             wanted = [placed[id(tensor)] for tensor in call.tensors if tensor.requires_grad]
-            outputs = list(portable.gradients(outputs, wanted))
+            results = [one for one in outputs if call.upstream and one.is_floating_point()]
+            outputs = [*portable.gradients(outputs, wanted, call.upstream or "contiguous"), *results]
         if synchronize:  # a backend that builds graphs then compiles one, and not one for each tensor
             synchronize(*(one for one in outputs if isinstance(one, Tensor) and one.layout == torch.strided))
         fetched = [portable.fetch(output).detach() for output in outputs]
@@ -131,6 +134,32 @@ def complex_dtypes_on_the_way(call: Call) -> set[torch.dtype]:
     with suppress(Exception):  # a few operators refuse a dispatch mode
         _observe(call, CPU, watching=Dtypes)
     return found
+
+
+def reference_of(call: Call, *, lacks_kernel: bool = False) -> Call:
+    """The call as the CPU makes it: without autocast, and with products in float32.
+
+    Most CPUs need minutes for a large product in half precision. For some operators they have no such kernel.
+    """
+    if call.autocast:
+        return replace(call, autocast=None, function=partial(_in_float32, call.function, torch.float32))
+    dtypes = {tensor.dtype for tensor in call.tensors if tensor.is_floating_point()}
+    is_half = dtypes in ({torch.float16}, {torch.bfloat16})
+    is_wanted = lacks_kernel or traits.is_product(call.operator)
+    if is_half and is_wanted and call.mode in ("forward", "backward") and not call.written:
+        return replace(call, function=partial(_in_float32, call.function, *dtypes))
+    return call
+
+
+def _in_float32(function: Callable[..., Any], dtype: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
+    """The results that are float32 are rounded to `dtype`."""
+
+    def widen(tensor: Tensor) -> Tensor:
+        return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+    args, kwargs = tree_map_only(Tensor, widen, (args, kwargs))
+    result = function(*args, **kwargs)
+    return tree_map_only(Tensor, lambda one: one.to(dtype) if one.dtype == torch.float32 else one, result)
 
 
 def widened(call: Call) -> Call:

@@ -28,7 +28,7 @@ from torchvet.backend.loader import device_name
 from torchvet.backend.registry import Spec
 from torchvet.calls import invariants, portable, traits
 from torchvet.calls.call import CPU, Call, Wrong, names_the_cpu, recipe_of
-from torchvet.calls.observation import invariant_of, is_written, observe, output_names
+from torchvet.calls.observation import invariant_of, is_written, observe, output_names, reference_of
 from torchvet.calls.portable import DRAWS
 from torchvet.results.text import anonymous, printable
 
@@ -100,13 +100,19 @@ def _run(call: Call, wrong: Wrong) -> Iterator[str]:
             values = f"{name}_on_cpu.clone()"
         if arrange := call.arrangement(tensor):
             around = f"around_{name}" if is_written(call, name) else "_"
-            yield f"{name}, {around} = {arrange.__name__}({values}, device)"
+            view = call.view_of(tensor)
+            function, more = ("view_of", f", {arguments(view, {}, {})}") if view else (arrange.__name__, "")
+            yield f"{name}, {around} = {function}({values}, device{more})"
         else:
             yield f"{name} = {values}" + ("" if call.stays_on_cpu(tensor) else ".to(device)")
+        if call.autocast and tensor.dtype == call.autocast:
+            yield f'{name} = {name}.float() if device == "cpu" else {name}'
         if tensor.requires_grad:
             yield f"{name}.requires_grad_()"
-    yield from call_lines(call, names)
-    result = {"out": call.kwargs.get("out"), "in_place": call.args[0]}.get(call.mode)
+    if call.autocast:
+        yield f'with torch.autocast(torch.device(device).type, {call.autocast}, enabled=device != "cpu"):'
+    yield from ("    " * bool(call.autocast) + line for line in call_lines(call, names))
+    result = {"out": call.kwargs.get("out"), "in_place": call.args and call.args[0]}.get(call.mode)
     first = "[:1]" if traits.has_one_answer(call) else ""
     written = "result" if result is None else literal(result, names)
     if call.mode != "backward" and not invariant and wrong.kind in ("values", "distribution") and _is_plain(call):
@@ -121,7 +127,11 @@ def _run(call: Call, wrong: Wrong) -> Iterator[str]:
         if invariant:
             yield f"outputs = list({invariant.__name__}({fetched}).values())[:2]"
         wanted = [tensor for tensor in call.tensors if tensor.requires_grad]
-        yield f"outputs = gradients(outputs, {literal(wanted, names)})"
+        if call.upstream:
+            yield "results = [output for output in outputs if output.is_floating_point()]"
+            yield f"outputs = [*gradients(outputs, {literal(wanted, names)}, {call.upstream!r}), *results]"
+        else:
+            yield f"outputs = gradients(outputs, {literal(wanted, names)})"
     if needs_originals and invariant:
         originals = {key: f"{name}_on_cpu" for key, name in names.items()}
         yield f"properties = {invariant.__name__}({fetched}, {arguments(call.args, call.kwargs, originals)})"
@@ -130,7 +140,7 @@ def _run(call: Call, wrong: Wrong) -> Iterator[str]:
 
 def _is_plain(call: Call) -> bool:
     """Whether the result is one dense tensor, which needs no helper to be read."""
-    result = observe(call, CPU).result
+    result = observe(reference_of(call), CPU).result
     return isinstance(result, torch.Tensor) and result.layout == torch.strided
 
 
@@ -144,7 +154,8 @@ def _observed(call: Call, wrong: Wrong, fetched: str, *, by_property: bool) -> s
     if by_property:
         return f"properties[{wrong.subject!r}]"
     numbered = wrong.subject.removeprefix("output ")
-    place = int(numbered) if numbered.isdigit() else output_names(call, 1).index(wrong.subject)
+    count = len(observe(reference_of(call), CPU).outputs) if call.upstream else 1
+    place = int(numbered) if numbered.isdigit() else output_names(call, count).index(wrong.subject)
     if wrong.kind == "device":
         return f"outputs[{place}].device"
     if wrong.kind == "form":
@@ -167,7 +178,7 @@ def _ending(call: Call, wrong: Wrong) -> str:
         return (
             'actual, expected = run(DEVICE), run("cpu")\n'
             f"torch.testing.assert_close(actual{element}, expected{element}, "
-            f"rtol=0, atol={wrong.allowed:.4g}, equal_nan=True)"
+            f"rtol=0, atol={wrong.allowed:.4g}, equal_nan=True{', check_dtype=False' * bool(call.autocast)})"
         )
     if call.mode == "error" and wrong.kind == "raises":  # it killed the process, where an error was due
         return _ENDINGS["accepts"]
@@ -197,7 +208,9 @@ def literal(value: Any, names: Mapping[int, str]) -> str:
 
 def tensor_literal(tensor: Tensor) -> str:
     if recipe := recipe_of(tensor):
-        return recipe
+        shape, parameters = list(tensor.shape), "".join(f", {literal(one, {})}" for one in recipe.parameters)
+        core = f"{recipe.function}({recipe.core(shape)}, {tensor.dtype}, {recipe.seed}{parameters})"
+        return f"{core}.expand({shape}).contiguous()" if recipe.repeated else core
     tensor = tensor.detach()
     if tensor.layout != torch.strided:
         return f"{tensor_literal(tensor.to_dense())}.to_sparse(layout={tensor.layout})"

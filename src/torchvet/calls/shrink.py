@@ -45,6 +45,8 @@ def _may_change(call: Call, wrong: Wrong) -> bool:
 def _other_layout(call: Call, wrong: Wrong) -> Iterator[Call]:
     if call.layout != "contiguous" and not traits.reads_storage(call.operator):
         yield replace(call, layout="contiguous")
+    if any(call.views) and not traits.reads_storage(call.operator):
+        yield replace(call, views=())
 
 
 def _one_element(call: Call, wrong: Wrong) -> Iterator[Call]:
@@ -60,7 +62,7 @@ def _smaller(call: Call, wrong: Wrong) -> Iterator[Call]:
     """Dimensions of one size are cut together, since they may have to agree."""
     # A dilated window may come to lie wholly in the padding, and then torch's CPU kernel writes out of bounds.
     is_dilated_pool = "max_pool" in call.operator and call.kwargs.get("dilation", 1) != 1
-    if is_dilated_pool or not _may_change(call, wrong):
+    if is_dilated_pool or traits.trusts_its_shapes(call.operator) or not _may_change(call, wrong):
         return
     for size in sorted({size for tensor in call.tensors for size in tensor.shape if size > 1}, reverse=True):
         half = -(-size // 2)

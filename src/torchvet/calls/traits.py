@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import torch
 
-from torchvet.calls.call import Call, is_inexact
+from torchvet.calls.call import Call, is_inexact, recipe_of
 
 # Only the dtype and shape are defined.
 UNINITIALISED = frozenset({"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"})
@@ -54,6 +54,12 @@ _SUMS = re.compile(
     r"|cum(sum|prod)|trace|diff|norm|dist|logsumexp|(log_)?softm(ax|in)|(var|std)(_mean)?|sum_to_size|(index|scatter)_add"
     r"|(layer|rms|group)_norm|normalize|(mse|l1|huber|smooth_l1)_loss)(\.\w+)?"
 )
+# Each element of the result is a sum of products of the inputs' elements.
+_PRODUCTS = re.compile(
+    r"(aten\.|nn\.functional\.)?((add|b|badd)?b?mm|(add)?mv|dot|matmul|linear|einsum|conv(_transpose)?\dd"
+    r"|_?convolution(_backward)?)(\.|$)"
+)
+_CHAINS_OF_PRODUCTS = re.compile(r"(nn\.functional\.)?(scaled_dot_product_attention|lstm|gru)$")
 _STEPS = frozenset(
     {
         *("round", "round.decimals_0", "floor", "ceil", "trunc", "frac", "sign", "sgn", "heaviside", "bool", "long"),
@@ -77,12 +83,26 @@ def is_delicate(operator: str) -> bool:
     return bool(_DELICATE.search(operator))
 
 
+def trusts_its_shapes(operator: str) -> bool:
+    """The CPU's kernel does not verify that the shapes agree, and would read past a tensor."""
+    return operator in ("lstm", "gru", "rnn_tanh", "rnn_relu", "batch_norm")
+
+
 def has_steps(operator: str) -> bool:
     return operator in _STEPS
 
 
 def is_sum(operator: str) -> bool:
     return bool(_SUMS.fullmatch(operator))
+
+
+def sums_products(operator: str) -> bool:
+    return bool(_PRODUCTS.match(operator))
+
+
+def is_product(operator: str) -> bool:
+    """Whether products are most of its work."""
+    return sums_products(operator) or bool(_CHAINS_OF_PRODUCTS.match(operator))
 
 
 def has_one_answer(call: Call) -> bool:
@@ -94,7 +114,10 @@ def has_one_answer(call: Call) -> bool:
 
 def follows_a_choice(call: Call) -> bool:
     is_gradient = call.mode == "backward" or call.operator.endswith("_backward")
-    return is_gradient and any(part in call.operator for part in _CHOOSERS)
+    if not (is_gradient and any(part in call.operator for part in _CHOOSERS)):
+        return False
+    recipe = recipe_of(call.tensors[0])
+    return not (recipe and recipe.function == "untied_values")
 
 
 def reads_storage(operator: str) -> bool:
@@ -135,8 +158,10 @@ def why_undefined(call: Call) -> str:
         return "turning a negative float into an unsigned integer is undefined"
     if call.operator.startswith(("linspace", "logspace")) and target and not is_inexact(target):
         return "torch does not define how the steps are rounded to integers"
-    if call.kwargs.get("include_last_offset") and int(call.kwargs["offsets"][-1]) != len(call.args[1]):
-        return "the last offset must be the number of indices"
+    if call.kwargs.get("include_last_offset"):
+        indices = next(one for one in call.args if not one.is_floating_point())
+        if int(call.kwargs["offsets"][-1]) != len(indices):
+            return "the last offset must be the number of indices"
     with suppress(RuntimeError, IndexError, TypeError, ValueError):  # the CPU will refuse it too
         if _writes_twice(call):
             return "which of two writes to one element wins is undefined"

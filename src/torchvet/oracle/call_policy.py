@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -15,13 +14,12 @@ from torch import Tensor
 from torchvet.backend.capabilities import Float32Precision
 from torchvet.calls import invariants, portable, traits
 from torchvet.calls.call import CPU, Call, Wrong, is_inexact, widest
-from torchvet.calls.observation import Observation, observe, observe_precisely, widened
+from torchvet.calls.observation import Observation, observe, observe_precisely, reference_of, widened
 from torchvet.oracle import fused_encoder
 from torchvet.oracle.judge import Policy, identical, judge, largest, sizes_of, widen, wrong_form
 from torchvet.oracle.tolerance import Arithmetic, arithmetic_of, tolerance
 from torchvet.worker.cpu_reference import on_cpu
 
-SUMS_OF_PRODUCTS = re.compile(r"aten\.((add|b|badd)?b?mm|(add)?mv|dot|_?convolution(_backward)?)\.")
 # The device may err this many times as much as the CPU does.
 _CPU_ERROR_FACTOR = 4
 # Beyond this the CPU's two answers differ by a jump, such as another branch, and not by rounding.
@@ -44,8 +42,15 @@ class CallPolicy(Policy):
     """Making one runs the call on the CPU, and raises what that raises. `precision` is asked only when needed."""
 
     def __init__(self, call: Call, precision: Callable[[], Float32Precision]) -> None:
-        self.call, self._precision, self._entry = call, precision, traits.entry_of(call)
-        self.native = observe(call, CPU)
+        self.call, self._precision, self._entry = reference_of(call), precision, traits.entry_of(call)
+        self._original, self._autocast = call, call.autocast
+        try:
+            self.native = observe(self.call, CPU)
+        except RuntimeError as error:
+            if "not implemented for" not in str(error):
+                raise
+            self.call = reference_of(call, lacks_kernel=True)
+            self.native = observe(self.call, CPU)
         changed = {
             name
             for name, tensor in zip(call.names, call.tensors, strict=True)
@@ -59,7 +64,9 @@ class CallPolicy(Policy):
         """What is compared. Inputs that the CPU changes, such as running statistics, are answers too."""
         if self._entry in traits.UNINITIALISED:
             return {}
-        return seen.values | {f"{name} afterwards": seen.afterwards[name] for name in sorted(self.changed)}
+        found = seen.values | {f"{name} afterwards": seen.afterwards[name] for name in sorted(self.changed)}
+        # Which operators autocast lowers is each backend's choice.
+        return {name: one.float() if one.dtype == self._autocast else one for name, one in found.items()}
 
     def judge(self, seen: Observation) -> Wrong | None:
         if wrong := self.judge_form(seen):
@@ -81,7 +88,7 @@ class CallPolicy(Policy):
         for name, output in seen.outputs.items():
             # A backend that builds graphs may promise one shape, and deliver another.
             for tensor in (output, seen.fetched[name]) if isinstance(output, Tensor) else (seen.fetched[name],):
-                if wrong := wrong_form(name, tensor, self.native.fetched[name]):
+                if wrong := wrong_form(name, tensor, self.native.fetched[name], dtypes=not self._autocast):
                     return wrong
         for name, values in seen.afterwards.items():
             if name not in self.changed and name not in self.native.returned:
@@ -128,7 +135,7 @@ class CallPolicy(Policy):
             return self._scale_of(name, self.expected[name], 0.0)
         if name not in self._scales:
             truth, dtype = self.truth(name), self._rounded_to(name) or torch.float32
-            cpu_error = largest(widen(self.expected[name]) - truth)
+            cpu_error = largest(self._as_rounded[name] - truth)
             # An error that is large for the result shows that larger terms have cancelled, as in 1 - tanh(x)**2.
             terms = cpu_error / torch.finfo(dtype).eps
             floats = [one.detach().to_dense() for one in self.call.tensors if is_inexact(one.dtype)]
@@ -149,7 +156,7 @@ class CallPolicy(Policy):
             magnified = (self._coarse_error_factor(rounded_to) * cpu_error).clamp(max=_MOST_MAGNIFIED)
             noise = _CPU_ERROR_FACTOR * cpu_error + magnified
         inputs = self._sensitivity.get(name, 0.0) * self._rounding_of_inputs(name, rounded_to)
-        return noise * size + inputs + torch.finfo(dtype).tiny  # some devices flush denormals
+        return noise * size + inputs + torch.finfo(self._autocast or dtype).tiny  # some devices flush denormals
 
     def left_open(self, name: str, values: Tensor) -> Tensor | bool:
         if not is_inexact(values.dtype):  # rounding decides some comparisons, and either way is right
@@ -158,6 +165,8 @@ class CallPolicy(Policy):
         is_sum = call.non_finite and not call.elementwise and traits.is_sum(call.operator)
         is_sum |= call.operator.startswith("aten.") and not call.elementwise  # as when a scaled step overflows
         is_open = ~cpu.isfinite() & ~values.isfinite() & (is_sum or values.is_complex())
+        if self._autocast:  # as when a mask holds float32's least number
+            is_open |= values.isinf() & (values == cpu.to(self._autocast))
         if call.mode == "backward":  # 0 times infinity, where the function has no derivative
             is_open |= cpu.isnan()
         if call.non_finite and call.elementwise:
@@ -180,6 +189,7 @@ class CallPolicy(Policy):
         is_choice = self._entry in invariants.CHOICES and self.call.mode != "backward"
         if not is_inexact(dtype) or is_choice or self._entry in traits.EXACT:
             return None
+        dtype = self._autocast or dtype
         if self._entry in invariants.DECOMPOSITIONS:  # their properties are worked out in float64
             dtype = self.call.tensors[0].dtype
         return dtype.to_real() if dtype.itemsize > 1 else None
@@ -210,7 +220,7 @@ class CallPolicy(Policy):
         return sizes_of(self.truth(name)) + self.scale(name, thorough=True)
 
     def _cpu_error(self, name: str) -> Tensor:
-        error = ((widen(self.expected[name]) - self.truth(name)).abs() / self._size(name)).nan_to_num(_JUMP)
+        error = ((self._as_rounded[name] - self.truth(name)).abs() / self._size(name)).nan_to_num(_JUMP)
         return torch.where(error < _JUMP, error, 0)
 
     def _rounding_of_inputs(self, name: str, dtype: torch.dtype) -> float:
@@ -239,6 +249,15 @@ class CallPolicy(Policy):
         return widened(self.call)
 
     @cached_property
+    def _as_rounded(self) -> dict[str, Tensor]:
+        """The CPU's answers in the device's precision, also where the expected ones were computed in float32."""
+        found = dict(self.expected)
+        if self.call is not self._original:
+            with suppress(Exception):
+                found |= self.answers(observe(self._original, CPU))
+        return {name: widen(values) for name, values in found.items()}
+
+    @cached_property
     def _truth(self) -> dict[str, Tensor]:
         """Where float64 gives no answer, or one of another shape, the call's own dtype has to do."""
         dtypes = [tensor.dtype for tensor in (*self.call.tensors, *self.expected.values())]
@@ -254,7 +273,7 @@ class CallPolicy(Policy):
     @cached_property
     def _sensitivity(self) -> dict[str, Tensor]:
         """Each element's change for a relative change in the inputs. A jump, as in rounding 0.5, excuses nothing."""
-        if SUMS_OF_PRODUCTS.match(self.call.operator):
+        if traits.sums_products(self.call.operator) and self.call.mode != "backward" and not _has_factors(self.call):
             # Three times the root of the terms' squares. Among millions of elements, nudges would miss it somewhere.
             squares = self._precise_answers(self._wide.with_tensors(torch.square))
             return {name: 3 * sizes_of(values).sqrt() for name, values in squares.items()}
@@ -281,6 +300,11 @@ class CallPolicy(Policy):
     @cached_property
     def _arithmetic(self) -> Arithmetic | None:
         return None if self.call.elementwise else on_cpu(arithmetic_of, partial(observe, self.call, CPU))
+
+
+def _has_factors(call: Call) -> bool:
+    """A negative `alpha` or `beta` would make squares cancel."""
+    return any(call.kwargs.get(name, 1) != 1 for name in ("alpha", "beta"))
 
 
 def _neighbours(call: Call, nudge: Callable[[torch.dtype], float]) -> Iterator[Call]:

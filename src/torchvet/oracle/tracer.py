@@ -18,7 +18,7 @@ from torchvet.backend.contract import Backend
 from torchvet.calls import portable, traits
 from torchvet.calls.call import CPU, Call, Wrong
 from torchvet.calls.observation import Observation, output_names
-from torchvet.oracle.call_policy import SUMS_OF_PRODUCTS, CallPolicy
+from torchvet.oracle.call_policy import CallPolicy
 from torchvet.oracle.judge import judge
 from torchvet.oracle.tolerance import float32_precision
 from torchvet.worker.link import tick
@@ -68,9 +68,6 @@ class Tracer(Watcher):
 
     def policy_for(self, call: Call) -> CallPolicy | None:
         """None if the CPU cannot make the call."""
-        first = call.tensors[0].dtype if SUMS_OF_PRODUCTS.match(call.operator) else None
-        if first in (torch.float16, torch.bfloat16) and call.operator.endswith(".default") and not call.written:
-            call = replace(call, function=partial(_in_float32, call.function))
         with suppress(Exception):
             return CallPolicy(call, self._precision)
         return None
@@ -173,10 +170,3 @@ def is_random(call: Call) -> bool:
 
 def _are_alike(got: Tensor, cpu: Tensor) -> bool:
     return not cpu.numel() or (got.shape == cpu.shape and torch.allclose(got.double(), cpu.double(), 0.02, 0.02, True))
-
-
-def _in_float32(product: Any, *args: Any, **kwargs: Any) -> Any:
-    """Most CPUs need minutes for a large product in half precision."""
-    dtype = args[0].dtype
-    wide = tree_map_only(Tensor, lambda one: one.float() if one.element_size() < 4 else one, args)
-    return tree_map_only(Tensor, lambda one: one.to(dtype), product(*wide, **kwargs))

@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple, get_args
 from torchvet.results.records import CheckRecord
 
 AREA = "operators"
+# The checks that replay the calls of real models. A case is MODEL-MODE-PRECISION.
+RECORDED = "models::test_calls"
 Form = Literal["forward", "backward", "out", "in_place", "non_finite", "errors"]
 FORMS: tuple[Form, ...] = get_args(Form)
 # From the worst to the best. `unknown` is a right answer from a backend that gives no signal of fallbacks.

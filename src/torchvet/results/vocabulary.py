@@ -39,6 +39,8 @@ AREAS = (
     "distributed",
     "compile",
     "operators",
+    "models",
+    "api",
     "frameworks",
 )
 # The area of a user's own check that carries no area marker.

@@ -13,7 +13,7 @@ from typing import Any
 from torchvet.analysis import tiers
 from torchvet.backend.registry import Spec
 from torchvet.errors import BackendUnavailable
-from torchvet.results.cases import case_of
+from torchvet.results.cases import RECORDED, case_of
 from torchvet.results.records import BackendRecord
 from torchvet.results.vocabulary import DEFECTS, WENT_WRONG, Outcome
 from torchvet.runner.messages import Check, CheckHealth, ListChecks, ListEntries, RunCheck, Verdict
@@ -29,9 +29,13 @@ _SELECTION_TIERS = ("inference", "training", "mixed-precision")
 
 
 def check_seed(check: Check, run_seed: int) -> int:
-    """A check's inputs do not depend on which checks ran before it. The forms of an operator share theirs."""
+    """A check's inputs do not depend on which checks ran before it.
+
+    The forms of an operator share theirs, and so do the models, whose common calls then run once.
+    """
     case = case_of(check.id)
-    return zlib.crc32(f"{run_seed}:{case.label if case else check.id}".encode()) >> 1
+    name = case.label if case else RECORDED if check.id.startswith(RECORDED) else check.id
+    return zlib.crc32(f"{run_seed}:{name}".encode()) >> 1
 
 
 class CannotCollect(Exception):

@@ -273,3 +273,50 @@ def one_element_of_many_is_off() -> None:
             tail = result.view(-1)[-100:]
             tail[tail.argmax()] *= 1.01
         return result
+
+
+@fault(
+    "grouped-attention-refuses-head-masks",
+    area="operators",
+    aims=("test_pairs[scaled_dot_product_attention]",),
+    report="https://github.com/intel/torch-xpu-ops/issues/5090",
+)
+def grouped_attention_refuses_head_masks() -> None:
+    """Attention raises if it has fewer key heads than query heads, and a mask for each head."""
+
+    @kit.wrap_operator("scaled_dot_product_attention")
+    def _(original: Kernel, query: Any, key: Any, value: Any, mask: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("enable_gqa") and mask is not None and mask.dim() > 2 and mask.size(-3) > 1:
+            raise RuntimeError("could not create a primitive")
+        return original(query, key, value, mask, *args, **kwargs)
+
+
+@fault(
+    "half-grouped-convolution-is-wrong",
+    area="operators",
+    aims=("test_pairs[conv2d]", "test_triples[conv2d]", "models::test_calls[mobilenet-inference-float16]"),
+    report="https://github.com/ROCm/rocm-libraries/issues/4998",
+)
+def half_grouped_convolution_is_wrong() -> None:
+    """A float16 convolution with several groups, a 3 by 3 kernel and stride 1 is right only in its first channel."""
+
+    @kit.wrap_kernel("convolution.default")
+    def _(original: Kernel, images: Any, weight: Any, bias: Any, stride: list[int], *rest: Any) -> Any:
+        result = original(images, weight, bias, stride, *rest)
+        if images.dtype == torch.float16 and rest[-1] > 1 and weight.shape[2:] == (3, 3) and set(stride) == {1}:
+            result[:, 1:] = result[:, :1]
+        return result
+
+
+@fault(
+    "long-input-trains-the-padding-row",
+    area="operators",
+    aims=("test_pairs[embedding]",),
+    report="https://github.com/pytorch/pytorch/issues/28716",
+)
+def long_input_trains_the_padding_row() -> None:
+    """With more than 768 tokens, an embedding's gradient ignores `padding_idx`."""
+
+    @kit.wrap_kernel("embedding_dense_backward.default")
+    def _(original: Kernel, gradient: Any, indices: Any, rows: int, padding: int, by_frequency: bool) -> Any:
+        return original(gradient, indices, rows, -1 if indices.numel() > 768 else padding, by_frequency)

@@ -18,7 +18,8 @@ from torchvet.backend.capabilities import Float32Precision
 from torchvet.backend.contract import Backend
 from torchvet.backend.registry import Spec
 from torchvet.calls.call import CPU, Call, Finding, LeftOut, Refused, Right, Wrong
-from torchvet.calls.observation import observe
+from torchvet.calls.description import CallSpec
+from torchvet.calls.observation import observe, reference_of
 from torchvet.calls.script import ScriptWriter
 from torchvet.calls.shrink import shrink
 from torchvet.checks import unsupported
@@ -37,6 +38,21 @@ class Order:
     seed: int
     # The number of the call that killed the last worker. Only its script is wanted, and the device is left alone.
     died_at: int | None = None
+
+
+@dataclass
+class Known:
+    """What came of a described call. Other checks that hold the same one do not make it again."""
+
+    finding: Finding
+    # The call, for messages.
+    text: str
+    fallbacks: set[str]
+    script: str = ""
+
+
+# By seed and description. A process has one device.
+KNOWN: dict[tuple[int, str], Known] = {}
 
 
 class OperatorFailure(Mismatch):
@@ -73,13 +89,16 @@ class Examiner:
             unsupported(f"the backend has no {case.dtype}")
         self.examine(calls_of(case, self.seed))
 
-    def examine(self, calls: Iterable[Call | LeftOut]) -> None:
-        """Return if at least one call was judged and all were right."""
+    def examine(self, calls: Iterable[Call | CallSpec | LeftOut], *, needs_all: bool = False) -> None:
+        """Return if at least one call was judged and all were right.
+
+        With `needs_all`, a call in a dtype that the backend lacks makes the check `unsupported`.
+        """
         try:
             with warnings.catch_warnings(), torch.enable_grad():
                 warnings.simplefilter("ignore")
                 if self._order.died_at is None:
-                    self._examine(calls)
+                    self._examine(calls, needs_all)
                 else:
                     self._describe(next(itertools.islice(calls, self._order.died_at, None), None))
         except OperatorFailure:
@@ -87,13 +106,14 @@ class Examiner:
         except Exception as error:  # whatever the device raises, the judge has caught
             raise OwnFault(f"preparing or judging a sample raised {one_line(error)}") from error
 
-    def _describe(self, call: Call | LeftOut | None) -> None:
+    def _describe(self, call: Call | CallSpec | LeftOut | None) -> None:
+        call = call.make(self.seed) if isinstance(call, CallSpec) else call
         if isinstance(call, Call):
             if call.mode != "error":
-                observe(call, CPU)  # if this dies too, the backend is not to blame
+                observe(reference_of(call), CPU)  # if this dies too, the backend is not to blame
             raise OperatorFailure(str(call), self._scripts.write(call, _FATAL))
 
-    def _examine(self, calls: Iterable[Call | LeftOut]) -> None:
+    def _examine(self, calls: Iterable[Call | CallSpec | LeftOut], needs_all: bool) -> None:
         self._placement.begin()
         tally = Tally()
         leave_breadcrumb(0)
@@ -101,11 +121,10 @@ class Examiner:
             if isinstance(call, LeftOut):
                 tally.left_out[call.reason] += 1
             else:
-                finding = self._judge(call, self._placement.watching)
-                tally.add(call, finding)
-                if isinstance(finding, Right):
-                    self._placement.confirm(partial(self._judge, call, self._placement.watching))
-                elif isinstance(finding, Wrong) and finding.kind == "breaks":
+                known = self._recall(call) if isinstance(call, CallSpec) else self._try(call, measures_errors=True)
+                self._placement.fallbacks |= known.fallbacks
+                tally.add(call, known)
+                if isinstance(known.finding, Wrong) and known.finding.kind == "breaks":
                     break
             leave_breadcrumb(number)
         self._measured |= tally.figures()
@@ -114,14 +133,33 @@ class Examiner:
         if self._placement.fallbacks:
             self._measured["fallbacks"] = sorted(self._placement.fallbacks)
         if tally.worst:
-            call, wrong = tally.worst
-            raise OperatorFailure(f"{call}: {wrong.message}\n{tally.share()}", self._script(call, wrong))
+            call, known, wrong = tally.worst
+            whole = call.make(self.seed) if isinstance(call, CallSpec) else call
+            known.script = known.script or self._script(whole, wrong)
+            others = sorted(tally.wrong - {whole.operator})
+            also = f" These operators fail too: {', '.join(others)}." if others else ""
+            raise OperatorFailure(f"{known.text}: {wrong.message}\n{tally.share()}{also}", known.script)
         if tally.refusal:
             unsupported(f"{tally.refusal}\n{tally.share()}")
-        if not tally.right and tally.lacking:
+        if tally.lacking and (needs_all or not tally.right):
             unsupported(tally.lacking)
         if not tally.right:
             pytest.skip("; ".join(tally.left_out) or "OpInfo has no sample for this form")
+
+    def _try(self, call: Call, *, measures_errors: bool) -> Known:
+        earlier, self._judge.measures_errors = self._placement.fallbacks, measures_errors
+        self._placement.begin()
+        finding = self._judge(call, self._placement.watching)
+        if isinstance(finding, Right):
+            self._placement.confirm(partial(self._judge, call, self._placement.watching))
+        own, self._placement.fallbacks = self._placement.fallbacks, earlier
+        return Known(finding, "" if isinstance(finding, Right) else str(call), own)
+
+    def _recall(self, spec: CallSpec) -> Known:
+        key = self.seed, repr(spec)
+        if key not in KNOWN:
+            KNOWN[key] = self._try(spec.make(self.seed), measures_errors=False)
+        return KNOWN[key]
 
     def _script(self, call: Call, wrong: Wrong) -> str:
         def attempt(candidate: Call) -> Finding:
@@ -135,30 +173,38 @@ class Tally:
     def __init__(self) -> None:
         self.right = 0
         # The failure to report.
-        self.worst: tuple[Call, Wrong] | None = None
+        self.worst: tuple[Call | CallSpec, Known, Wrong] | None = None
+        self.wrong: set[str] = set()
         # The first call that the backend refused, and a dtype that it was not even asked for.
         self.refusal = self.lacking = ""
         self.left_out = Counter[str]()
         self._judged = 0
         self._error = self._cpu_error = 0.0
+        self._has_errors = False
 
-    def add(self, call: Call, finding: Finding) -> None:
+    def add(self, call: Call | CallSpec, known: Known) -> None:
+        finding = known.finding
         if isinstance(finding, Right):
             self.right += 1
             self._error, self._cpu_error = max(self._error, finding.error), max(self._cpu_error, finding.cpu_error)
         elif isinstance(finding, Wrong):
             self._error = max(self._error, finding.error)
             # An error in a corner must not hide a silent wrong answer.
-            if self.worst is None or (self.worst[1].kind == "raises" and finding.kind != "raises"):
-                self.worst = call, finding
+            if self.worst is None or (self.worst[2].kind == "raises" and finding.kind != "raises"):
+                self.worst = call, known, finding
+            self.wrong.add(call.operator)
         elif isinstance(finding, Refused) and not finding.lacks_dtype:
-            blocked, refused = f"{finding.reason} (in {call})", f"the backend refuses {call}: {finding.reason}"
+            blocked, refused = (
+                f"{finding.reason} (in {known.text})",
+                f"the backend refuses {known.text}: {finding.reason}",
+            )
             self.refusal = self.refusal or (blocked if finding.is_blocked else refused)
         else:
             self.left_out[finding.reason] += 1
             self.lacking = finding.reason if isinstance(finding, Refused) else self.lacking
             return
         self._judged += 1
+        self._has_errors |= isinstance(call, Call)
 
     def share(self) -> str:
         return f"It is right in {self.right} of {self._judged} trials."
@@ -166,7 +212,7 @@ class Tally:
     def figures(self) -> dict[str, Any]:
         errors = {"error": float(f"{self._error:.2g}"), "cpu_error": float(f"{self._cpu_error:.2g}")}
         left_out = {"left_out": dict(self.left_out)} if self.left_out else {}
-        return {"trials": self._judged, **(errors if self._judged else {}), **left_out}
+        return {"trials": self._judged, **(errors if self._has_errors else {}), **left_out}
 
 
 class Placement:

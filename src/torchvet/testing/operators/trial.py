@@ -34,6 +34,8 @@ class Trial:
         self._device = backend.device(backend.index)
         self._precision = precision
         self._last: tuple[Call, CallPolicy] | None = None
+        # Whether a right answer's error is measured, which takes a run in float64.
+        self.measures_errors = True
 
     def __call__(self, call: Call, watching: Callable[[], AbstractContextManager[object]] = nullcontext) -> Finding:
         if reason := traits.why_undefined(call):
@@ -73,7 +75,7 @@ class Trial:
             return Refused(reason, is_blocked=True)
         finding = self._compare(call, policy, on_device, self._device)
         # A backend is never blamed for what the CPU does too.
-        if not isinstance(finding, Right) and not isinstance(self._compare(call, policy, _on_cpu, CPU), Right):
+        if not isinstance(finding, Right) and isinstance(self._compare(call, policy, _on_cpu, CPU), Wrong):
             return LeftOut("the CPU's own answer changes with the layout, or from call to call")
         if isinstance(finding, Wrong) and _is_ill_conditioned(finding, policy):
             return LeftOut("the sample magnifies the rounding of TF32 or bfloat16 until no digit is left")
@@ -95,8 +97,8 @@ class Trial:
         """The layouts of a sample follow each other, and share one."""
         if self._last is None or self._last[0].args is not call.args or self._last[0].kwargs is not call.kwargs:
             self._last = None  # a huge sample's is freed first
-            layout = call.layout if traits.reads_storage(call.operator) else "contiguous"
-            self._last = call, CallPolicy(replace(call, layout=layout), self._precision)
+            plain = call if traits.reads_storage(call.operator) else replace(call, layout="contiguous", views=())
+            self._last = call, CallPolicy(plain, self._precision)
         return self._last[1]
 
     def _absent_dtype(self, call: Call, outputs: list[Any]) -> Refused | None:
@@ -118,7 +120,8 @@ class Trial:
         if wrong := _misplaced(seen, device) or policy.judge(seen):
             values = policy.answers(seen)[wrong.subject] if wrong.index else None
             return wrong if values is None else replace(wrong, error=policy.errors(wrong.subject, values)[0])
-        errors = [policy.errors(name, values) for name, values in policy.answers(seen).items()]
+        answers = policy.answers(seen) if self.measures_errors else {}
+        errors = [policy.errors(name, values) for name, values in answers.items()]
         return Right(*map(max, zip((0.0, 0.0), *errors, strict=True)))
 
 
