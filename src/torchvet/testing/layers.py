@@ -45,12 +45,17 @@ class Inputs:
 
     def __init__(self, batch: int) -> None:
         self.batch = batch
+        self.length = max(8, batch)
 
     def __call__(self, *shape: int, limit: float = 2) -> Tensor:
         """Odd multiples of `limit` / 256, between -`limit` and `limit`. Up to 256 in an example are all different."""
         count = math.prod(shape)
         levels = torch.rand(self.batch, max(count, _LEVELS)).argsort(1)[:, :count] % _LEVELS
         return ((2 * levels + 1 - _LEVELS) * (limit / _LEVELS)).reshape(self.batch, *shape).requires_grad_()
+
+    def two(self, *shape: int) -> Tensor:
+        """Two examples, for products that grow by `length`: some devices launch a kernel for each matrix of a batch."""
+        return Inputs(2)(*shape)
 
     def positive(self, *shape: int) -> Tensor:
         """Between 1/4 and 1, and neither of them."""
@@ -85,15 +90,15 @@ def _products(x: Inputs) -> Layers:
         **_named(
             (nn.Linear(16, 24), x(8, 16)),
             (nn.Linear(128, 96, bias=False), x(128)),
-            (nn.Bilinear(8, 6, 8), x(4, 8), x(4, 6)),
+            (nn.Bilinear(8, 6, 8), x.two(2, 8), x.two(2, 6)),
         ),
         "weight_norm": (parametrizations.weight_norm(nn.Linear(16, 16)), x(8, 16)),
         "spectral_norm": (parametrizations.spectral_norm(nn.Linear(16, 16)), x(8, 16)),
-        "matmul": (torch.matmul, x(2, 8, 8), x(1, 8, 12)),
-        "matmul with a vector": (lambda left, right: left @ right[0], x(16, 8), x(8)),
-        "baddbmm": (partial(torch.baddbmm, beta=0.5, alpha=0.25), x(12, 12), x(12, 8), x(8, 12)),
-        "einsum": (partial(torch.einsum, "bhid,bhjd->bhij"), x(2, 8, 8), x(2, 8, 8)),
-        "cdist": (torch.cdist, x(12, 8), x.coarse(12, 8)),
+        "matmul": (torch.matmul, x.two(2, x.length, 32), x.two(1, 32, 24)),
+        "matmul with a vector": (lambda left, right: left @ right[0], x.two(x.length, 64), x.two(64)),
+        "baddbmm": (partial(torch.baddbmm, beta=0.5, alpha=0.25), x.two(1, 64), x.two(x.length, 64), x.two(64, 64)),
+        "einsum": (partial(torch.einsum, "bhid,bhjd->bhij"), x.two(2, x.length, 32), x.two(2, 24, 32)),
+        "cdist": (torch.cdist, x.two(x.length, 64), x.two(12, 64)),
     }
 
 
@@ -236,19 +241,22 @@ def _attention(x: Inputs) -> Layers:
     options: dict[str, Any] = {"dim_feedforward": 16, "dropout": 0.0, "activation": "gelu", "batch_first": True}
 
     def heads() -> tuple[Tensor, ...]:
-        return x(2, 8, 8), x(2, 8, 8), x(2, 8, 8)
+        return tuple(x.two(2, x.length, 32) for _ in range(3))
 
-    hidden = x.labels(8, count=3) == 0
+    def tokens() -> Tensor:
+        return x.two(x.length, 32)
+
+    hidden = torch.rand(2, x.length) < 0.3
     hidden[:, 0] = False  # what a row with nothing to see gives depends on the version of torch
-    multi_head = nn.MultiheadAttention(16, 2, batch_first=True)
+    multi_head = nn.MultiheadAttention(32, 2, batch_first=True)
     return {
         "attention": (attend, *heads()),
         "causal attention": (partial(attend, is_causal=True), *heads()),
         "attention with a mask": (attend, *heads(), ~hidden[:, None, None]),
-        "attention with a bias": (attend, *heads(), x.target(2, 8, 8)),
-        "MultiheadAttention": (multi_head, x(6, 16), x(8, 16), x(8, 16), hidden),
-        "TransformerEncoderLayer": (nn.TransformerEncoderLayer(16, 1, norm_first=True, **options), x(6, 16)),
-        "TransformerDecoderLayer": (nn.TransformerDecoderLayer(16, 2, **options), x(6, 16), x(4, 16)),
+        "attention with a bias": (attend, *heads(), Inputs(2).target(2, x.length, x.length)),
+        "MultiheadAttention": (multi_head, tokens(), tokens(), tokens(), hidden),
+        "TransformerEncoderLayer": (nn.TransformerEncoderLayer(32, 1, norm_first=True, **options), tokens()),
+        "TransformerDecoderLayer": (nn.TransformerDecoderLayer(32, 2, **options), tokens(), tokens()),
     }
 
 
@@ -404,7 +412,7 @@ GROUPS: dict[str, tuple[Callable[[Inputs], Layers], Arithmetic | None, int]] = {
     "convolution": (_convolution, "convolution", 4),
     "pooling": (_pooling, None, 4),
     "normalization": (_normalization, None, 4),
-    "activation": (_activation, None, 4),
+    "activation": (_activation, None, 16),  # a gradient may come from the rounded output, as in 1 - tanh^2
     "dropout": (_dropout, None, 4),
     "recurrent": (_recurrent, "convolution", 12),
     "attention": (_attention, "matmul", 16),
