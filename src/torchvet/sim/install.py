@@ -27,10 +27,14 @@ def install(profile: profiles.Profile) -> None:
     overrides.override_default_index(devices.current_index)
     overrides.override_new()
     overrides.override_generator(rng.Generator.on)
+    overrides.override_from_dlpack()
     if "float64" in profile.refused_dtypes:
         overrides.print_without_float64()
     operators.install()
     dispatch.pass_through(dispatch.AUTOCAST)
     if profile.full_runtime:
         overrides.override_record_stream(streams.record_stream)
+        overrides.override_runtime_class("Stream", streams.Stream, streams.Stream)
+        overrides.override_runtime_class("Event", streams.Event, lambda device=None, **kinds: streams.Event(**kinds))
+        backend.route_accelerator_runtime(getattr(torch, DEVICE_TYPE))
         autocast.install()

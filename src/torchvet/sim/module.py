@@ -89,6 +89,15 @@ def max_memory_reserved(device: DeviceLike = None) -> int:
     return _allocator(device).peak_reserved
 
 
+def memory_stats(device: DeviceLike = None) -> dict[str, int]:
+    return {
+        "allocated_bytes.all.current": memory_allocated(device),
+        "allocated_bytes.all.peak": max_memory_allocated(device),
+        "reserved_bytes.all.current": memory_reserved(device),
+        "reserved_bytes.all.peak": max_memory_reserved(device),
+    }
+
+
 def reset_peak_memory_stats(device: DeviceLike = None) -> None:
     _allocator(device).reset_peaks()
 
@@ -123,7 +132,7 @@ _ALWAYS: tuple[Any, ...] = (
 )
 _FULL_RUNTIME: tuple[Any, ...] = (
     *(memory_allocated, max_memory_allocated, memory_reserved, max_memory_reserved, reset_peak_memory_stats),
-    *(driver_allocated_memory, mem_get_info, empty_cache, set_per_process_memory_fraction),
+    *(memory_stats, driver_allocated_memory, mem_get_info, empty_cache, set_per_process_memory_fraction),
     *(streams.Stream, streams.Event, streams.stream, streams.set_stream, streams.synchronize),
     *(streams.current_stream, streams.default_stream),
     *(rng.manual_seed, rng.initial_seed, rng.get_rng_state, rng.set_rng_state),

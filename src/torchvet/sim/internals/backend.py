@@ -91,3 +91,18 @@ def route_accelerator_calls(
     _C._accelerator_setDeviceIndex = _C._accelerator_exchangeDevice = exchange
     _C._accelerator_maybeExchangeDevice = exchange
     _C._accelerator_synchronizeDevice = synchronize
+
+
+def route_accelerator_runtime(module: Any) -> None:
+    """Point `torch.accelerator`'s calls for streams and memory at the device's module, as it is at each call."""
+
+    def statistics(index: int) -> dict[str, int]:
+        return dict(module.memory_stats(index))
+
+    _C._accelerator_getStream = lambda index: module.current_stream(index)
+    _C._accelerator_setStream = lambda stream: module.set_stream(stream)
+    _C._accelerator_isAllocatorInitialized = lambda: True
+    _C._accelerator_getDeviceStats = statistics
+    _C._accelerator_getMemoryInfo = lambda index: module.mem_get_info(index)
+    _C._accelerator_resetPeakStats = lambda index: module.reset_peak_memory_stats(index)
+    _C._accelerator_emptyCache = lambda: module.empty_cache()

@@ -9,6 +9,7 @@ from torch.utils import _device as default_device
 
 from torchvet.sim.internals import DEVICE_TYPE
 from torchvet.sim.internals.dispatch import untraced
+from torchvet.sim.internals.tensors import DLPACK_EXTENSION_DEVICE
 
 
 def override_storage(
@@ -103,6 +104,8 @@ def override_default_index(current: Callable[[], int]) -> None:
     for owner, names in ((torch, ("tensor", "as_tensor", "asarray")), (torch.Tensor, ("to", "new_tensor"))):
         for name in names:
             setattr(owner, name, with_index(getattr(owner, name), follows_default=owner is torch))
+    # A parameter without a size yet allows only the methods that torch has listed.
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.to)  # type: ignore[attr-defined]
 
 
 def override_generator(create: Callable[[torch.device], torch.Generator]) -> None:
@@ -117,6 +120,40 @@ def override_generator(create: Callable[[torch.device], torch.Generator]) -> Non
             return isinstance(instance, real)
 
     vars(torch)["Generator"] = StandsIn("Generator", (real,), {"__module__": "torch"})  # where pickle looks
+
+
+def override_runtime_class(name: str, own: type, create: Callable[..., object]) -> None:
+    """Make `torch.Stream` or `torch.Event` give the device's own class. `create` takes the device first."""
+    real: Any = getattr(torch, name)
+
+    class StandsIn(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            if cls is not stand_in:  # a subclass that was defined later
+                return super().__call__(*args, **kwargs)
+            device = args[0] if args else kwargs.get("device")
+            is_other = not isinstance(device, int | None) and torch.device(device).type != DEVICE_TYPE
+            return (real if is_other or "stream_id" in kwargs else create)(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, (real, own)) if cls is stand_in else super().__instancecheck__(instance)
+
+    stand_in = vars(torch)[name] = StandsIn(name, (real,), {"__module__": "torch"})
+
+
+def override_from_dlpack() -> None:
+    """torch would give the tensor a new storage at the same address, which has no memory behind it here."""
+    elsewhere, locate = vars(torch)["from_dlpack"], torch.Tensor.__dlpack_device__
+
+    def dlpack_device(tensor: torch.Tensor) -> Any:
+        return (DLPACK_EXTENSION_DEVICE, tensor.device.index) if tensor.device.type == DEVICE_TYPE else locate(tensor)
+
+    @wraps(elsewhere)
+    def from_dlpack(source: Any, **options: Any) -> torch.Tensor:
+        is_own = isinstance(source, torch.Tensor) and source.device.type == DEVICE_TYPE
+        return source.detach() if is_own and not options else elsewhere(source, **options)
+
+    torch.Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign, assignment]
+    vars(torch)["from_dlpack"] = vars(torch.utils.dlpack)["from_dlpack"] = from_dlpack
 
 
 def override_record_stream(record: Callable[[torch.Tensor, Any], None]) -> None:

@@ -19,7 +19,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 _DLPackDevice = ctypes.c_int32 * 2  # type and index; it follows the data pointer
 _DLPACK_DEVICE_OFFSET = ctypes.sizeof(ctypes.c_void_p)
-_DLPACK_EXTENSION_DEVICE = 12
+DLPACK_EXTENSION_DEVICE = 12
 CPU = torch.device("cpu")
 META = torch.device("meta")
 
@@ -72,7 +72,7 @@ def device_tensor(storage: torch.UntypedStorage, index: int, layout: Layout) -> 
     # Only DLPack gives a tensor on an index other than 0: export a CPU one, relabel it, and import it.
     capsule = _C._to_dlpack(_empty_on_cpu(layout.dtype))
     label = _DLPackDevice.from_address(_capsule_pointer(capsule, b"dltensor") + _DLPACK_DEVICE_OFFSET)
-    label[0], label[1] = _DLPACK_EXTENSION_DEVICE, index
+    label[0], label[1] = DLPACK_EXTENSION_DEVICE, index
     tensor: torch.Tensor = _C._from_dlpack(capsule)
     point_at(tensor, storage, layout)
     return tensor
