@@ -148,7 +148,7 @@ def override_from_dlpack() -> None:
         return (DLPACK_EXTENSION_DEVICE, tensor.device.index) if tensor.device.type == DEVICE_TYPE else locate(tensor)
 
     @wraps(elsewhere)
-    def from_dlpack(source: Any, **options: Any) -> torch.Tensor:
+    def from_dlpack(source: Any, **options: Any) -> Any:
         is_own = isinstance(source, torch.Tensor) and source.device.type == DEVICE_TYPE
         return source.detach() if is_own and not options else elsewhere(source, **options)
 
