@@ -3,6 +3,7 @@
 Backends differ in the dtype that they pick for a layer, so only the values are judged.
 """
 
+import traceback
 from functools import partial
 
 import torch
@@ -83,5 +84,6 @@ def error_of(work, *arguments):
     except OwnFault:
         raise
     except Exception as error:
+        traceback.clear_frames(error.__traceback__)  # a device that builds graphs would run its tensors again
         return error
     return None

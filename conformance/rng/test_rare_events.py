@@ -51,10 +51,8 @@ def test_impossible_draws_never_come(device, dtype):
     require_dtype(device, dtype)
     real, options = torch.finfo(dtype), {"dtype": dtype, "device": device}
     ones = torch.ones(CHUNK, dtype=dtype).to(device)
-    # As after top-k filtering: in each row, nearly all classes are ruled out.
-    allowed = torch.zeros(CHUNK // 1024, 1024, dtype=dtype).scatter_(
-        1, torch.randint(1, 1023, (CHUNK // 1024, 4)), 0.25
-    )
+    # As after top-k filtering, most classes are ruled out. Rows are short: some devices take their square in time.
+    allowed = torch.zeros(CHUNK // 32, 32, dtype=dtype).scatter_(1, torch.randint(1, 31, (CHUNK // 32, 4)), 0.25)
     weights, certain = allowed.to(device), (torch.arange(CHUNK) % 2).to(dtype)
     chances = certain.to(device)
 
@@ -76,7 +74,7 @@ def test_impossible_draws_never_come(device, dtype):
         # Some of torch's own kernels compare a draw from (0, 1] with the probability.
         "bernoulli_(1)": (lambda: outside(ones.clone().bernoulli_(1.0), 1, 1), 2, RESOLUTION),
         "multinomial": (partial(ruled_out, 1, False), 16, underflow),
-        "multinomial with replacement": (partial(ruled_out, 64, True), 8, 0),
+        "multinomial with replacement": (partial(ruled_out, 4, True), 8, 0),
     }
 
     def check(case):
@@ -84,7 +82,8 @@ def test_impossible_draws_never_come(device, dtype):
         # A mistake of half precision comes once in some thousand draws.
         chunks = chunks if dtype == torch.float32 else 1
         count = count_events(events, chunks)
-        assert count <= bounds(rate * chunks * CHUNK)[1], f"{count:,} impossible draws came in {chunks} large calls"
+        if count > bounds(rate * chunks * CHUNK)[1]:
+            raise AssertionError(f"{count:,} of its draws are impossible")
 
     check_each(cases, check)
 

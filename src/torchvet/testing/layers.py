@@ -7,6 +7,7 @@ tie, so that each instance has one right gradient in any precision. Random layer
 from __future__ import annotations
 
 import math
+import traceback
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -446,6 +447,8 @@ def check_together(layers: Layers, together: Callable[[Layers], object], alone: 
         together(layers)
     except OwnFault:
         raise
-    except Exception:
+    except Exception as error:
+        # Drop the failed tensors, or a device that builds graphs would meet the same error with the next layer.
+        traceback.clear_frames(error.__traceback__)
         check_each({name: {name: call} for name, call in layers.items()}, alone)
         raise
