@@ -207,6 +207,34 @@ def faults(session: nox.Session) -> None:
     session.run("python", "scripts/fault_sweep.py", *session.posargs)
 
 
+@nox.session(name="record-models")
+def record_models(session: nox.Session) -> None:
+    """Record the calls of the area `models` again."""
+    install(session, "zoo")
+    session.run("python", "scripts/record_models.py", env={"HF_HUB_OFFLINE": "1"})
+
+
+@nox.session(name="make-mutants")
+def make_mutants(session: nox.Session) -> None:
+    """Draw new mutants from the calls of models that are not shipped."""
+    install(session, "zoo")
+    session.run("python", "scripts/make_mutants.py", *session.posargs, env={"HF_HUB_OFFLINE": "1"})
+
+
+@nox.session
+def mutants(session: nox.Session) -> None:
+    """Count the mutants that level standard catches."""
+    install(session)
+    session.run("python", "scripts/score_mutants.py", *session.posargs)
+
+
+@nox.session
+def blind(session: nox.Session) -> None:
+    """Count the public reports of a blind round that level standard catches, as in `-- 3`."""
+    install(session)
+    session.run("python", "scripts/score_blind.py", *session.posargs)
+
+
 @nox.session
 def stability(session: nox.Session) -> None:
     """Look for false alarms: repeated runs on sound devices, half of them on a loaded machine."""

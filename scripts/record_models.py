@@ -80,7 +80,10 @@ def without_idle_autocast(spec: CallSpec, device: torch.device) -> CallSpec:
 def fit(spec: CallSpec, budget: fitting.Cost, device: torch.device) -> CallSpec | None:
     """None if no valid call of a bearable size is found."""
     for candidate in (fitting.fitted(spec, budget), spec):
-        if fitting.cost_of(candidate).fits(fitting.BEARABLE) and (draws := fitting.draws(candidate)) is not None:
+        if (
+            fitting.cost_of(candidate).elements <= fitting.BEARABLE.elements
+            and (draws := fitting.draws(candidate)) is not None
+        ):
             if draws and budget != fitting.RANDOM and spec.operator != "multinomial":
                 return fit(candidate, fitting.RANDOM, device)
             return without_idle_autocast(candidate, device)

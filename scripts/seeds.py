@@ -32,7 +32,7 @@ FUSED = (
     "training::test_models_run_with_gradients_switched_off[inference_mode]",
 )
 # The other areas time, count, compare exactly or start processes. `nox -s stability` repeats those.
-JUDGED_AREAS = ("tensors", "autocast", "training", "operators", "models")
+JUDGED_AREAS = ("tensors", "autocast", "training", "operators", "models", "api")
 
 
 def chosen_checks(runner: CheckRunner, *, judged: bool) -> list[Check]:

@@ -46,6 +46,7 @@ class Architecture:
     generates: str = ""
     # Whether it routes tokens to experts.
     routes: bool = False
+    autocasts: bool = True
 
 
 def hf(head: str, kind: str, **config: Any) -> Callable[[], nn.Module]:
@@ -226,6 +227,7 @@ HELD_OUT: dict[str, Architecture] = {
         hf("MaskedLM", "deberta", **ONE_LAYER, relative_attention=True, pos_att_type=["c2p", "p2c"]),
         partial(text, 50_265),
         27,
+        autocasts=False,  # its mask overflows there
     ),
     "bart": Architecture(hf("Seq2SeqLM", "bart", **ONE_EACH), partial(text, 50_265), 27, generates="text"),
     "swin": classifier("swin", 224, None, ADAMW, depths=[2, 1, 1, 1]),

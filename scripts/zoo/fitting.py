@@ -18,8 +18,8 @@ from torchvet.calls.description import CallSpec, TensorSpec, function_at
 from torchvet.oracle.call_policy import CallPolicy
 
 _MOST_IN_A_LIST = 5
-# Head sizes and kernels are never cut, unless nothing else helps.
-_FLOORS = (128, 16, 4)
+# A last dimension up to this size, such as a head's or a kernel's, is not cut.
+_SHORT = 128
 
 
 class Cost(NamedTuple):
@@ -35,8 +35,8 @@ ORDINARY = Cost(2**16, 2**23)
 LARGE = Cost(2**19, 2**25)
 # For the largest call of each kind.
 REAL = Cost(2**23, 2**29)
-# For a call that cannot be cut further.
-BEARABLE = Cost(2**23, 2**32)
+# For attention at its real length. No call with more elements is kept.
+BEARABLE = Cost(2**24, 2**32)
 # Its distribution is judged from 32 draws.
 RANDOM = Cost(2**11, 2**17)
 
@@ -73,7 +73,7 @@ def _cost(spec: CallSpec, outputs: list[Tensor], flops: int) -> Cost:
     is_half = spec.autocast or any(one.dtype in (torch.float16, torch.bfloat16) for one in spec.tensors)
     passes = 3 if any(one.requires_grad for one in spec.tensors) else 1
     elements = max(sum(math.prod(one.shape) for one in spec.tensors), sum(one.numel() for one in outputs))
-    return Cost(elements, flops * passes * (16 if is_half else 1))
+    return Cost(elements, flops * passes * (8 if is_half else 1))
 
 
 def cost_of(spec: CallSpec) -> Cost:
@@ -124,18 +124,28 @@ def fitted(spec: CallSpec, budget: Cost) -> CallSpec:
         shapes = [*(one.shape for one in spec.tensors), *(one.shape for one in outputs)]
         return sorted({size for shape in shapes for size in shape}, reverse=True)
 
-    longest = [size for size in sizes()[:2] if size > _FLOORS[0]] or [0]
+    longest = [size for size in sizes()[:2] if size > _SHORT] or [0]
     real = longest[zlib.crc32(repr(spec).encode()) % len(longest)]
-    for floor, spared in ((_FLOORS[0], real), (_FLOORS[1], real), (_FLOORS[1], 0), (_FLOORS[2], 0)):
+    short = {size for one in spec.tensors for size in one.shape[-1:] if size <= _SHORT} if budget != RANDOM else set()
+    # Attention's kernels are chosen by the length, so that is worth more time.
+    last = BEARABLE if spec.operator.endswith("attention") and budget != RANDOM else budget
+    stages = ((_SHORT, real, budget), (16, real, budget), (4, real, budget), (_SHORT, 0, last), (16, 0, last))
+    for floor, spared, goal in stages:
         for size in sizes():
-            if (cost := _cost(spec, outputs, flops)).fits(budget):
+            if (cost := _cost(spec, outputs, flops)).fits(goal):
                 return spec
-            new = _cut(size, max(cost.elements / budget.elements, cost.flops / budget.flops), floor)
-            if size > floor and size != spared and new < size:
+            new = _cut(size, max(cost.elements / goal.elements, cost.flops / goal.flops), floor)
+            if size > floor and size not in (spared, *short) and new < size and not _is_sliced_in(spec, new, size):
                 candidate = _resized(spec, size, new)
                 if (seen := _on_meta(candidate)) or not is_checked:
                     spec, (outputs, flops) = candidate, seen or ([], 0)
     return spec
+
+
+def _is_sliced_in(spec: CallSpec, new: int, old: int) -> bool:
+    """Whether a slice begins in the part that would be cut, and would become empty."""
+    starts = (leaf.start or 0 for leaf in tree_leaves(spec.args) if isinstance(leaf, slice))
+    return any(new <= start < old for start in starts)
 
 
 def draws(spec: CallSpec) -> bool | None:

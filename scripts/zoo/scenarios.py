@@ -31,7 +31,8 @@ def scenarios(architecture: Architecture) -> Iterator[tuple[str, str]]:
         **dict.fromkeys(("prefill", *_CACHE_LENGTHS), _PLAIN * (architecture.generates == "decoder")),
         "sampling": _PLAIN * bool(architecture.generates),
     }
-    return ((mode, precision) for mode, precisions in modes.items() for precision in precisions)
+    pairs = ((mode, precision) for mode, precisions in modes.items() for precision in precisions)
+    return (pair for pair in pairs if architecture.autocasts or "autocast" not in pair[1])
 
 
 def run(

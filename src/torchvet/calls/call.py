@@ -15,6 +15,8 @@ from torchvet.calls import portable
 
 Layout = Literal["contiguous", "transposed", "strided", "offset"]
 Mode = Literal["forward", "backward", "out", "in_place", "error"]
+# The layout of the outputs' gradients; or that only the last output has one.
+Upstream = Literal["contiguous", "transposed", "broadcast", "last only"]
 # Gives a view on the device, and the rest of its buffer.
 Arrangement = Callable[[Tensor, Any], tuple[Tensor, Tensor | None]]
 
@@ -119,8 +121,8 @@ class Call:
     on_cpu: tuple[int, ...] = ()
     # The device makes the call under autocast to this dtype.
     autocast: torch.dtype | None = None
-    # With this layout of the outputs' gradients, a backward call's outputs are judged as well as its gradients.
-    upstream: Literal["contiguous", "transposed", "broadcast"] | None = None
+    # With this, a backward call's outputs are judged as well as its gradients.
+    upstream: Upstream | None = None
 
     @cached_property
     def tensors(self) -> list[Tensor]:

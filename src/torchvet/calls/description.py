@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torchvet.calls.call import Call, Recipe, View, dtype_name
+from torchvet.calls.call import Call, Recipe, Upstream, View, dtype_name
 
 # The name of a function of `portable`, and its arguments after the seed.
 Values = tuple[Any, ...]
@@ -45,8 +45,8 @@ class CallSpec:
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
     autocast: torch.dtype | None = None
-    # The layout of the outputs' gradients, if an input requires one.
-    upstream: Literal["contiguous", "transposed", "broadcast"] = "contiguous"
+    # It counts only if an input requires a gradient.
+    upstream: Upstream = "contiguous"
 
     @property
     def operator(self) -> str:
@@ -86,7 +86,13 @@ class CallSpec:
         is_backward = any(one.requires_grad for one in ordered)
         return replace(
             call,
-            mode="backward" if is_backward else "in_place" if self.is_in_place else "forward",
+            mode="out"
+            if "out" in kwargs
+            else "backward"
+            if is_backward
+            else "in_place"
+            if self.is_in_place
+            else "forward",
             # The gradient of a broadcast operand is a sum.
             elementwise=len(ordered) * _is_pointwise(self.operator) * (not is_backward or _are_alike(ordered)),
             views=tuple(one.view for one in ordered),
@@ -119,7 +125,7 @@ def _is_pointwise(operator: str) -> bool:
 def view_from_strides(shape: Sequence[int], strides: Sequence[int], offset: int) -> View | None:
     """None for a contiguous tensor. Strides that no slices give, such as those of `unfold`, keep only their order."""
     if 0 in shape or not shape:
-        return None
+        return View((), ((1, 0),)) if offset and not shape else None
     repeated = tuple(dim for dim, size in enumerate(shape) if size > 1 and not strides[dim])
     moving = [dim for dim, size in enumerate(shape) if size > 1 and strides[dim]] or [len(shape) - 1]
     inward = iter(sorted(moving, key=lambda dim: -strides[dim]))

@@ -46,7 +46,8 @@ def view_of(
     `order` lists the dimensions from the outermost in memory. `margins` has the buffer's elements before and after
     each, `step` is that of the innermost, and `repeated` are the dimensions that are broadcast.
     """
-    shape = values.shape
+    if not (shape := values.shape):
+        return offset(values, device)
     for dim in repeated:
         values = values.narrow(dim, 0, 1)
     values = values.permute(list(order))
@@ -153,7 +154,7 @@ def gradients(outputs: Sequence[Any], inputs: Sequence[Tensor], layout: str = "c
     """The outputs' own gradients vary, since ones hide most mistakes. Every dtype holds them exactly."""
     ends = [end for end in outputs if isinstance(end, torch.Tensor) and end.requires_grad]
     ends = [end if end.layout == torch.strided else end.to_dense() for end in ends]
-    weights = []
+    ends, weights = ends[-1:] if layout == "last only" else ends, []
     for place, end in enumerate(ends):
         period = ((torch.arange(17) * 7 + place * 3) % 17 * 2 - 15) / 16
         period = (period * (1 - 0.5j) if end.is_complex() else period).to(end.dtype)
@@ -176,6 +177,12 @@ def compare_draws(actual: Sequence[Tensor], expected: Sequence[Tensor], rounding
     ours, theirs = (torch.stack(list(draws)) for draws in (actual, expected))
     if ours.is_complex():
         ours, theirs = (torch.view_as_real(draws.to(torch.complex128)) for draws in (ours, theirs))
+    if bool(ours.isnan().any()) and not bool(theirs.isnan().any()):
+        return "holds NaN, which the CPU's draws never do"
+    # A sound generator repeats so rare a value in every draw once in 1e10 elements.
+    is_near = (theirs.double() - ours[0].double()).abs() <= rounding * (ours[0].double().abs() + 0.25)
+    if bool(((ours == ours[0]).all(0) & (is_near.double().mean(0) < 0.375) & ours[0].isfinite()).any()):
+        return "has an element that is the same in every draw"
     ours, theirs = (draws.double().flatten().view(len(draws), -1).nan_to_num(1e300) for draws in (ours, theirs))
     pilot, theirs = theirs[len(ours) :].sort(0).values, theirs[: len(ours)]
     slack = rounding * (pilot.abs() + pilot.abs().median() + 0.25)

@@ -31,6 +31,8 @@ _NUDGE = 1e-9
 _NUDGES = 8
 _TERMS_PER_LAYER = 1024
 _DECOMPOSITION_DEPTH = 25
+# A recurrent layer rounds its state at each step, and its gates forget the errors of earlier ones.
+_RECURRENT_DEPTH = 12
 # Fewer elements may all lie where the function is near 0, and say nothing of its terms.
 _FEW_ELEMENTS = 16
 # Attention masks are -1e4, -1e9, or the dtype's least number.
@@ -127,6 +129,8 @@ class CallPolicy(Policy):
             return None
         layers = 1 if rounded_to.itemsize < 4 else max(1, self._length(name) // _TERMS_PER_LAYER)
         steps = _DECOMPOSITION_DEPTH if self._entry in invariants.DECOMPOSITIONS else 1
+        if self._entry in ("lstm", "gru"):
+            steps = _RECURRENT_DEPTH
         coarse = tolerance(rounded_to, self._precision(), self._arithmetic, steps) if thorough else 0.0
         return max(tolerance(rounded_to, Float32Precision(), None, max(layers, steps)), _LEAST_TOLERANCE, coarse)
 

@@ -136,6 +136,7 @@ def _out_of_bounds(name: str, values: Tensor, policy: Policy) -> tuple[Tensor, T
     got, truth = widen(got), policy.truth(name)
     allowed = tolerance * (sizes_of(truth) + policy.scale(name, thorough=True)) + policy.noise(name, values.dtype)
     right |= ((got - truth).abs() <= allowed) & truth.isfinite()
+    right |= (distance <= allowed) & truth.isnan() & cpu.isfinite()  # the float64 kernel failed
     # An infinity is right only where the truth is one too, or is too large for the dtype.
     right |= _same(got, widen(truth.to(values.dtype))) | policy.left_open(name, got)
     return ~right, torch.maximum(allowed - sizes_of(cpu - truth), tolerance * sizes_of(size))

@@ -100,3 +100,13 @@ def all_memory_booked_to_device_0() -> None:
     def _(original: Kernel, block: memory.Block, index: int, nbytes: int) -> None:
         original(block, 0, nbytes)
         block.index = index
+
+
+@fault("one-kernel-takes-the-current-device", area="multidevice", aims=("test_what_is_right_on_one_device_*",))
+def one_kernel_takes_the_current_device() -> None:
+    """Group normalisation of a tensor on another device than the current one gives zeros."""
+
+    @kit.wrap_operator("native_group_norm.default")
+    def _(original: Kernel, tensor: torch.Tensor, *args: Any) -> Any:
+        result, *statistics = original(tensor, *args)
+        return result if tensor.device.index == devices.current_index() else result.zero_(), *statistics

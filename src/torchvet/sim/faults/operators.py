@@ -320,3 +320,14 @@ def long_input_trains_the_padding_row() -> None:
     @kit.wrap_kernel("embedding_dense_backward.default")
     def _(original: Kernel, gradient: Any, indices: Any, rows: int, padding: int, by_frequency: bool) -> Any:
         return original(gradient, indices, rows, -1 if indices.numel() > 768 else padding, by_frequency)
+
+
+@fault("empty-gradients-raise", area="operators", aims=("test_empty_batches",))
+def empty_gradients_raise() -> None:
+    """A kernel is launched with no blocks for an empty tensor, in the backward passes of three operators."""
+
+    @kit.wrap_kernel("gelu_backward", "_softmax_backward_data", "convolution_backward")
+    def _(original: Kernel, gradient: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not gradient.numel():
+            raise RuntimeError("invalid configuration argument")
+        return original(gradient, *args, **kwargs)

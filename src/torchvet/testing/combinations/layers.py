@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -15,7 +16,7 @@ BOTH = (False, True)
 PLACES = (0, 1, 2, 3)
 POSITIVE: Values = ("uniform_values", 0.5, 1.5)
 PROBABILITIES: Values = ("uniform_values", 0.05, 0.95)
-REDUCTIONS = ("mean", "sum", "none")
+REDUCTIONS = ("none", "mean", "sum")
 
 
 def _scaled(terms: int) -> Values:
@@ -29,6 +30,8 @@ def _matrix_products(row: Row) -> CallSpec:
     name = row["name"]
     rows, inner, columns, *batch = row.sizes(3 + name.endswith("bmm"))
     factors = row.first([*batch, rows, inner]), row.other([*batch, inner, columns], _scaled(inner))
+    if "add" not in name and row["pass"] == "forward" and row["dtype"] != "autocast" and row.chance.random() < 0.5:
+        return row.call(name, *factors, out=row.other([*batch, rows, columns]))
     if "add" not in name:
         return row.call(name, *factors)
     shape = {"row": [columns], "column": [rows, 1], "whole": [*batch, rows, columns]}[row["bias"]]
@@ -100,7 +103,18 @@ def _convolution(row: Row) -> CallSpec:
     "scaled_dot_product_attention",
     where=("batch", "heads", "queries", "keys", "both"),
     heads=("equal", "grouped", "one key head"),
-    mask=("none", "causal", "bool", "bool for each head", "padding", "float", "float for each head"),
+    mask=(
+        "none",
+        "causal",
+        "bool",
+        "bool for each head",
+        "padding",
+        "float",
+        "float for each head",
+        "float for each row",
+    ),
+    # Fused kernels are chosen by the head's size, and work in tiles of up to 128 queries and keys.
+    crossed={"mask": (), "head_size": (), "size": ("prime",), "where": ("tiles",)},
     head_size=(8, 40, 64, 72, 128, 256),
     values=("alike", "alike", "narrower"),
     scale=(None, 0.3),
@@ -108,15 +122,16 @@ def _convolution(row: Row) -> CallSpec:
 )
 def _attention(row: Row) -> CallSpec:
     where, width = row["where"], row["head_size"]
-    at = ("batch", "heads", "queries", "keys", "both").index(where)
-    most = 1031 if where == "both" else (2**19 if at > 1 else 2**15) // width
+    at = ("batch", "heads", "queries", "keys", "both", "tiles").index(where)
+    most = {"both": 1031 if width < 128 else 257, "tiles": 150}.get(where, (2**19 if at > 1 else 2**15) // width)
     batch, heads, queries, keys = row.sizes(4, min(at, 3), most, budget=2**16 // width)
     # One query is a step of decoding. One key would leave nothing to weigh.
-    queries, keys = keys if where == "both" else queries, keys if at >= 3 else keys + 2
+    queries, keys = keys if at > 3 else queries, keys if at >= 3 else keys + 2
     key_heads = {"equal": heads, "grouped": max(2, heads // 2), "one key head": 1}[row["heads"]]
     heads = heads if row["heads"] == "equal" else 2 * key_heads if key_heads > 1 else max(2, heads)
     outer = [1, batch][5 - row["rank"] :]
     shape = [*outer, heads, queries, keys] if "head" in row["mask"] else [queries, keys]
+    shape = [*outer, 1, queries, keys] if "row" in row["mask"] else shape
     options: dict[str, object] = {"scale": row["scale"]} | ({"enable_gqa": True} if heads != key_heads else {})
     if row["mask"] == "causal":
         options["is_causal"] = True
@@ -185,7 +200,8 @@ def _batch_norm(row: Row) -> CallSpec:
     return row.call(f"{F}{row['name']}", *arguments)
 
 
-_WINDOWS = {
+_RECURRENT_PASSES: dict[str, Any] = {"pass": ("forward", "contiguous", "transposed", "last only")}
+_WINDOWS: dict[str, Any] = {
     "where": (0, 1, 2, -1),
     "kernel": (2, 3, "uneven"),
     "stride": (1, 2, None),
@@ -273,9 +289,20 @@ def _grid_sample(row: Row) -> CallSpec:
     return row.call(f"{F}grid_sample", row.first([batch, channels, height, width]), grid, **options)
 
 
-@family("lstm", "gru", where=(0, 1, 2, 3), layers=(1, 2), bidirectional=BOTH, batch_first=BOTH, bias=BOTH)
+@family(
+    "lstm",
+    "gru",
+    **_RECURRENT_PASSES,
+    where=(0, 1, 2, 3),
+    layers=(1, 2),
+    bidirectional=BOTH,
+    batch_first=BOTH,
+    bias=BOTH,
+)
 def _recurrent(row: Row) -> CallSpec:
-    steps, hidden, batch, width = row.sizes(4, most=(9, 65, 1031, 1031)[row["where"]], budget=2**11)
+    steps, hidden, batch, width = row.sizes(
+        4, most=(9, 65, 1031, 1031)[row["where"]], budget=2**11 if row["rest"] != "bulky" else 2**7
+    )
     gates, sides = (4 if row["name"] == "lstm" else 3) * hidden, 1 + row["bidirectional"]
     weights = [
         replace(row.weight(shape, _scaled(shape[-1])), view=None)
@@ -297,7 +324,12 @@ def _table(row: Row) -> tuple[int, int, int]:
     return max(tokens, 4), max(rows, tokens // 8, 3), width
 
 
-_LOOKUP = {"where": (0, 1, 2), "dtype": FLOATS, "padding_idx": (None, 0, -1), "index_dtype": ("int64", "int32")}
+_LOOKUP: dict[str, Any] = {
+    "where": (0, 1, 2),
+    "dtype": FLOATS,
+    "padding_idx": (None, 0, -1),
+    "index_dtype": ("int64", "int32"),
+}
 
 
 @family("embedding", **_LOOKUP, scale_grad_by_freq=BOTH, batched=BOTH)
@@ -320,14 +352,25 @@ def _embedding_bag(row: Row) -> CallSpec:
     return row.call(f"{F}embedding_bag", indices, row.first([rows, width]), **options)
 
 
-_CLASSES = {"where": PLACES, "rank": (2, 3, 4), "reduction": REDUCTIONS, "weighted": BOTH, "ignored": (None, -100, 0)}
+def _overflows(row: Row) -> bool:
+    """A sum of many losses does in float16, and some kernels add them up in that dtype even for a mean."""
+    return row.dtype.itemsize < 4 and row["reduction"] != "none"
+
+
+_CLASSES: dict[str, Any] = {
+    "where": PLACES,
+    "rank": (2, 3, 4),
+    "reduction": REDUCTIONS,
+    "weighted": BOTH,
+    "ignored": (None, -100, 255, 0),
+}
 
 
 @family("nll_loss", **_CLASSES)
 @family("cross_entropy", **_CLASSES, label_smoothing=(0.0, 0.1), soft=(False, False, True))
 def _classification_loss(row: Row) -> CallSpec:
-    # A sum of many losses overflows float16.
-    shape = row.sizes(row["rank"], most=2**17 if row.dtype.itemsize == 4 or row["where"] == 1 else 1024, budget=2**12)
+    is_capped = _overflows(row) and row["where"] != 1
+    shape = row.sizes(row["rank"], most=1024 if is_capped else 2**17, budget=2**12 if is_capped else 2**15)
     shape[0], shape[1] = max(shape[0], 2), max(shape[1], 2)
     target, options = row.indices([shape[0], *shape[2:]], 0, shape[1] - 1), row.pick("reduction")
     if row["name"] == "cross_entropy":
@@ -336,7 +379,7 @@ def _classification_loss(row: Row) -> CallSpec:
         target = row.other(shape, ("uniform_values", 0.0, 2 / shape[1]), gradient=False)
     elif row["ignored"] is not None:
         options["ignore_index"] = row["ignored"]
-        target = replace(target, values=("two_values", shape[1] - 1, -100, 0.4)) if row["ignored"] else target
+        target = replace(target, values=("integers", 0, shape[1] - 1, row["ignored"])) if row["ignored"] else target
     if row["weighted"]:
         options["weight"] = row.other([shape[1]], POSITIVE, gradient=False)
     return row.call(f"{F}{row['name']}", row.first(shape), target, **options)
@@ -352,7 +395,10 @@ def _classification_loss(row: Row) -> CallSpec:
     tuned=BOTH,
 )
 def _elementwise_loss(row: Row) -> CallSpec:
-    name, shape = row["name"], row.sizes(row["rank"], most=2**17 if row.dtype.itemsize == 4 else 2053, budget=2**12)
+    name, shape = (
+        row["name"],
+        row.sizes(row["rank"], most=2053 if _overflows(row) else 2**17, budget=2**12 if _overflows(row) else 2**15),
+    )
     is_probability = name.startswith(("binary", "kl"))
     tuning: dict[str, dict[str, object]] = {
         "smooth_l1_loss": {"beta": 0.4},

@@ -60,41 +60,131 @@ def _unary(row: Row) -> CallSpec:
     return row.call(f"Tensor.{row['function']}{'_' * row['inplace']}", inputs)
 
 
-_OPERANDS = ("alike", "row", "column", "number", "scalar tensor", "scalar on the CPU", "float32")
+_OPERANDS = (
+    "alike",
+    "row",
+    "column",
+    "number",
+    "scalar tensor",
+    "scalar on the CPU",
+    "first scalar on the CPU",
+    *("float32", "int32", "out"),
+)
 
 
 @family("add", "sub", "mul", **SHAPES, dtype=NUMBERS, operand=_OPERANDS, inplace=BOTH)
 @family("div", "pow", **SHAPES, dtype=FLOATS, operand=_OPERANDS, inplace=BOTH)
-@family("comparisons", **SHAPES, dtype=ANY, operand=_OPERANDS, inplace=(False,), function=("eq", "ne", "lt", "ge"))
+@family(
+    "comparisons",
+    **SHAPES,
+    dtype=ANY,
+    operand=_OPERANDS,
+    inplace=(False,),
+    function=("eq", "ne", "lt", "ge"),
+    crossed={"function": (), "operand": (), "size": ("prime",)},
+)
 def _binary(row: Row) -> CallSpec:
     name, kind, is_float = row["name"], row["operand"], row.dtype.is_floating_point
     # The gradient of a scalar is a sum that overflows float16.
     shape, values = row.sizes(row["rank"]), POSITIVE if name in ("div", "pow") else None
-    values = ("whole_numbers",) if name == "comparisons" else values
+    values = ("integers", 0, 3) if name == "comparisons" else values
     other_shape = {"row": shape[-1:], "column": [*shape[:-1], 1]}.get(kind, [] if "scalar" in kind else shape)
     other: Any = row.other(other_shape, values, gradient="scalar" not in kind)
     if kind == "number":
-        other = row.chance.choice((2, 3, 0.5) if is_float else (2, 3))
-    elif kind == "scalar on the CPU":
+        other = row.chance.choice((0, 2) if name == "comparisons" else (2, 3, 0.5) if is_float else (2, 3))
+    elif kind == "int32":
+        other = replace(other, dtype=torch.int32, values=("integers", 1, 3), requires_grad=False)
+    elif kind.endswith("on the CPU"):
         other = replace(other, on_cpu=True)
     elif kind == "float32" and (is_float or not row["inplace"]):
         other = replace(other, dtype=torch.float32)
     options = {"alpha": 3} if name in ("add", "sub") and row.chance.random() < 0.4 else {}
     path = row["function"] if name == "comparisons" else name
-    call = row.call(
-        f"Tensor.{path}{'_' * row['inplace']}", row.first(shape, values, written=row["inplace"]), other, **options
-    )
-    return row.without_gradients(call) if row["inplace"] or name == "comparisons" else call
+    operands = row.first(shape, values, written=row["inplace"]), other
+    if kind == "out" and not row["inplace"] and name != "comparisons":
+        return row.without_gradients(row.call(name, *operands, **options, out=row.first(shape, written=True)))
+    if kind.startswith("first") and not row["inplace"]:
+        operands = operands[::-1]
+    call = row.call(f"Tensor.{path}{'_' * row['inplace']}", *operands, **options)
+    # torch's own gradient of `pow` cannot take a base on the CPU.
+    is_forward = row["inplace"] or name == "comparisons" or (name == "pow" and kind.endswith("on the CPU"))
+    return row.without_gradients(call) if is_forward else call
 
 
-@family("updates", **SHAPES, dtype=FLOATS, function=("addcmul", "addcdiv", "lerp", "clamp", "maximum"), inplace=BOTH)
+@family(
+    "updates",
+    **SHAPES,
+    dtype=FLOATS,
+    function=("addcmul", "addcdiv", "lerp", "clamp", "clamp_min", "maximum"),
+    inplace=BOTH,
+)
 def _update(row: Row) -> CallSpec:
     name, shape = row["function"], row.sizes(row["rank"])
     inplace, one, other = row["inplace"] and name != "maximum", row.other(shape), row.other(shape, POSITIVE)
-    operands = {"lerp": (one, 0.3), "clamp": (-0.53, 0.71), "maximum": (one,)}.get(name, (one, other))
+    operands = {"lerp": (one, 0.3), "clamp": (-0.53, 0.71), "clamp_min": (-0.53,), "maximum": (one,)}.get(
+        name, (one, other)
+    )
     options = {"value": -0.5} if name.startswith("add") else {}
     call = row.call(f"Tensor.{name}{'_' * inplace}", row.first(shape, written=inplace), *operands, **options)
     return row.without_gradients(call) if inplace else call
+
+
+@family(
+    "integer-arithmetic",
+    **SHAPES,
+    dtype=("int64", "int32", "int16", "int8", "uint8"),
+    function=(
+        *("floor_divide", "remainder", "fmod", "true_divide", "minimum", "clamp_min", "pow"),
+        *("bitwise_and", "bitwise_xor", "bitwise_left_shift", "logical_or"),
+    ),
+    operand=("alike", "row", "number"),
+)
+def _integer_arithmetic(row: Row) -> CallSpec:
+    name, shape = row["function"], row.sizes(row["rank"])
+    values = ("integers", 1, 3) if name in ("pow", "bitwise_left_shift") else None
+    is_number = row["operand"] == "number" and name not in ("minimum", "logical_or")
+    other = 3 if is_number else row.other(shape if row["operand"] == "alike" else shape[-1:], values)
+    return row.call(name, row.first(shape, values or ("integers", -100 * row.dtype.is_signed, 100)), other)
+
+
+@family(
+    "views",
+    where=(0, 1, -1),
+    rank=(2, 0, 1, 4),
+    dtype=ANY,
+    function=("unsqueeze", "expand", "flatten", "squeeze", "clone", "select", "narrow", "chunk", "unfold", "diagonal"),
+    crossed={"function": (), "rank": (0,), "layout": ("offset",)},
+)
+def _view(row: Row) -> CallSpec:
+    name, shape = row["function"], row.sizes(row["rank"]) if row["rank"] else []
+    arguments: dict[str, tuple[Any, ...]] = {"unsqueeze": (-1,), "expand": ([2, *shape],)}
+    if shape:
+        half = shape[-1] // 2
+        arguments |= {"select": (-1, half), "narrow": (-1, half, shape[-1] - half), "chunk": (3, 0)}
+        arguments |= {"unfold": (-1, min(3, shape[-1]), 2)} | ({"diagonal": (0, 0, -1)} if len(shape) > 1 else {})
+    name = name if name in (*arguments, "squeeze", "clone") else "flatten"
+    return row.call(f"Tensor.{name}", row.first(shape), *arguments.get(name, ()))
+
+
+@family(
+    "blocks",
+    where=(0, 1, 2, -1),
+    dtype=FLOATS,
+    function=("pixel_shuffle", "pixel_unshuffle", "unfold", "fold", "prelu", "glu", "normalize"),
+)
+def _blocks(row: Row) -> CallSpec:
+    name, (batch, channels, height, width) = row["function"], row.sizes(4, budget=2**14)
+    calls: dict[str, tuple[Any, ...]] = {
+        "pixel_shuffle": ([batch, 4 * channels, height, width], 2),
+        "pixel_unshuffle": ([batch, channels, 2 * height, 2 * width], 2),
+        "unfold": ([batch, channels, height, width], (1, 3), 1, (0, 1)),
+        "fold": ([batch, 3 * channels, height * width], (height, width), (1, 3), 1, (0, 1)),
+        "prelu": ([batch, channels, height, width], row.other([row.chance.choice((1, channels))])),
+        "glu": ([batch, 2 * channels, height, width], 1),
+        "normalize": ([batch, channels + 2, height, width],),
+    }
+    shape, *arguments = calls[name]
+    return row.call(f"{F}{name}", row.first(shape), *arguments)
 
 
 _OVER: dict[str, Any] = {**SHAPES, "dim": (None, 0, 1, -1, (0, -1), (-2, -1)), "keepdim": BOTH}
@@ -113,7 +203,7 @@ def _reduction(row: Row) -> CallSpec:
     )
     values: Values | None = ("normal_values", 0.25, 0.0) if row.dtype.is_floating_point else None
     if name in ("any", "all"):  # a few elements decide
-        values = "two_values", int(name == "all"), int(name == "any"), round(0.7 / shape[dims[-1]], 7)
+        values = "two_values", int(name == "all"), int(name == "any"), round(0.7 / max(1, shape[dims[-1]]), 7)
     inputs = row.first(_with(shape, dims[-1], max(shape[dims[-1]], 3)) if name in ("var", "std") else shape, values)
     if inputs.view and inputs.view.repeated and name == "std":  # no derivative where all are equal
         inputs = replace(inputs, view=None)
@@ -139,9 +229,16 @@ def _extreme(row: Row) -> CallSpec:
 def _scan(row: Row) -> CallSpec:
     # GPUs keep a scan's partial results in half precision.
     shape, dim = _along(row, 257 if row.dtype.is_floating_point and row.dtype.itemsize < 4 else 2**17)
-    spread = min(0.3, shape[dim] ** -0.5)
+    spread = min(0.3, max(1, shape[dim]) ** -0.5)
     values = ("uniform_values", 1 - spread, 1 + spread) if "prod" in row["name"] else None
     return row.call(row["name"], row.first(shape, values), dim)
+
+
+@family("ranks", **ALONG, dtype=NUMBERS, function=("median", "cummax", "cummin", "argsort", "kthvalue"))
+def _rank(row: Row) -> CallSpec:
+    shape, dim = _along(row)
+    arguments = (-(-shape[dim] // 3), dim) if row["function"] == "kthvalue" else (dim,)
+    return row.without_gradients(row.call(row["function"], row.first(shape), *arguments))
 
 
 @family("sort", **ALONG, dtype=NUMBERS, descending=BOTH, stable=BOTH)
@@ -289,6 +386,8 @@ def _rearrange(row: Row) -> CallSpec:
 
 
 _CAST: dict[str, Any] = {
+    # A cast has a kernel for each two dtypes.
+    "crossed": {"dtype": (), "target": (), "layout": ("transposed", "offset")},
     **SHAPES,
     "dtype": (*ANY, "int16", "int8"),
     "target": (*ANY, "int16", "int8"),
@@ -323,7 +422,7 @@ def _copy(row: Row) -> CallSpec:
     function=("normal_", "uniform_", "bernoulli_", "exponential_", "bernoulli", "randn_like", "dropout"),
 )
 def _sample(row: Row) -> CallSpec:
-    name, shape = row["function"], row.sizes(row["rank"], most=521, budget=600)
+    name, shape = row["function"], row.sizes(row["rank"], most=521, budget=60 if row["rest"] == "bulky" else 600)
     inputs = row.first(shape, ("uniform_values", 0.1, 0.9), written=name != "dropout")
     arguments = {
         "normal_": (2.0, 3.0),

@@ -29,9 +29,11 @@ Observer = Callable[[Call], Observation]
 class Trial:
     """Called with a call, it tries that on the device and gives the finding."""
 
-    def __init__(self, backend: Backend, precision: Callable[[], Float32Precision]) -> None:
+    def __init__(
+        self, backend: Backend, precision: Callable[[], Float32Precision], device: torch.device | None = None
+    ) -> None:
         self._backend = backend
-        self._device = backend.device(backend.index)
+        self._device = device or backend.device(backend.index)
         self._precision = precision
         self._last: tuple[Call, CallPolicy] | None = None
         # Whether a right answer's error is measured, which takes a run in float64.
@@ -74,8 +76,7 @@ class Trial:
         if _must_grow_its_output(call, policy) and (reason := blockers.blocked_by(blockers.GROWING_OUTPUTS)):
             return Refused(reason, is_blocked=True)
         finding = self._compare(call, policy, on_device, self._device)
-        # A backend is never blamed for what the CPU does too.
-        if not isinstance(finding, Right) and isinstance(self._compare(call, policy, _on_cpu, CPU), Wrong):
+        if not isinstance(finding, Right) and self._cpu_fails_too(call, policy, finding):
             return LeftOut("the CPU's own answer changes with the layout, or from call to call")
         if isinstance(finding, Wrong) and _is_ill_conditioned(finding, policy):
             return LeftOut("the sample magnifies the rounding of TF32 or bfloat16 until no digit is left")
@@ -84,6 +85,15 @@ class Trial:
         if isinstance(finding, Refused):
             return self._refused_set_up(call) or (LeftOut(why) if (why := traits.why_optional(call)) else finding)
         return finding
+
+    def _cpu_fails_too(self, call: Call, policy: CallPolicy, finding: Finding) -> bool:
+        """A backend is never blamed for what the CPU does too."""
+        theirs = self._compare(call, policy, _on_cpu, CPU)
+        if not (call.autocast or any(call.views)):
+            return isinstance(theirs, Wrong) or (isinstance(theirs, Refused) and policy.call.function is call.function)
+        # That the CPU's autocast or layout raises does not excuse a silent wrong answer.
+        is_silent = isinstance(finding, Wrong) and finding.kind != "raises"
+        return isinstance(theirs, Wrong) and not (is_silent and theirs.kind == "raises")
 
     def _refused_set_up(self, call: Call) -> Refused | None:
         try:
