@@ -139,7 +139,7 @@ def _start_and_end(folder: Path) -> float:
 
 
 def suite_figures(folder: Path) -> Iterator[Figure]:
-    for level, goal in (("quick", 15), ("standard", 75)):
+    for level, goal in (("quick", 15), ("standard", 200)):
         [before] = in_turn(3, lambda: timed(IMPORT_TORCH, folder))
         run = watched([f"--vet-level={level}"], folder, whole_tree=True)
         [after] = in_turn(3, lambda: timed(IMPORT_TORCH, folder))

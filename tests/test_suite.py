@@ -65,6 +65,7 @@ def test_a_baseline_covers_the_suite_and_confirms_each_defect(checks, path):
         assert covered == {name for name, check in checks.items() if check.level != "full"}
     for name, expected in expectations.items():
         # An operator's failure brings its own script, which `nox -s reproducers` runs.
-        if WENT_WRONG & set(expected.outcomes) and ("defects/" in expected.reason or not name.startswith((AREA, RECORDED))):
+        has_own_script = name.startswith((AREA, RECORDED)) and "defects/" not in expected.reason
+        if WENT_WRONG & set(expected.outcomes) and not has_own_script:
             scripts = re.findall(r"defects/[\w/]+\.py", expected.reason)
             assert scripts and all((ROOT / "reports" / script).is_file() for script in scripts), name

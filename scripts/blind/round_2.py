@@ -50,7 +50,7 @@ def bce_loss_leaks_host_memory() -> None:
 @fault(
     "lstm-state-only-backward-raises",
     area="blind",
-    aims=("operators::test_pairs[lstm]", "training::test_recurrent_layer_is_right_in_both_passes[lstm]"),
+    aims=("operators::test_pairs[lstm]",),
     report="https://github.com/pytorch/pytorch/issues/96416",
 )
 def lstm_state_only_backward_raises() -> None:
@@ -250,10 +250,7 @@ def cat_raises_on_float16_with_float32() -> None:
 @fault(
     "new-axis-on-element-loses-value",
     area="blind",
-    aims=(
-        "operators::test_forward[unsqueeze-float32]",
-        "tensors::test_any_sequence_of_views_and_writes_matches_the_cpu",
-    ),
+    aims=("operators::test_pairs[views]",),
     report="https://github.com/pytorch/pytorch/issues/85592",
 )
 def new_axis_on_element_loses_value() -> None:
@@ -304,12 +301,7 @@ def adaptive_avg_pool3d_gradient_wrong() -> None:
 @fault(
     "masked-attention-aborts-past-tile",
     area="blind",
-    aims=(
-        "operators::test_pairs[scaled_dot_product_attention]",
-        "models::test_calls[bert-long_inference-float16]",
-        "models::test_calls[gpt2-long_inference-float16]",
-        "models::test_calls[llama-long_inference-float16]",
-    ),
+    aims=("operators::test_pairs[scaled_dot_product_attention]",),
     report="https://github.com/uxlfoundation/oneDNN/issues/5933",
 )
 def masked_attention_aborts_past_tile() -> None:

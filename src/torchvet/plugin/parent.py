@@ -19,7 +19,7 @@ from torchvet.plugin import relay
 from torchvet.plugin.cases import Expansion
 from torchvet.plugin.collection import ExtraNodes, RemoteCheck, describe, register_markers, remote_files, suite_modules
 from torchvet.plugin.local import LocalCases, LocalRunner
-from torchvet.plugin.progress import Progress
+from torchvet.plugin.progress import Progress, kind_of
 from torchvet.plugin.settings import Settings
 from torchvet.results.records import CheckRecord
 from torchvet.results.text import printable
@@ -239,11 +239,11 @@ class ConformanceRun:
         for at_once, share in parts:
             for pool, bundles in share.items():
                 for check in chain.from_iterable(bundles):
-                    progress.expect(pool, check.area, at_once)
+                    progress.expect(pool, kind_of(check), at_once)
         for at_once, share in parts:
             for ended in scheduler.run(share, partial(perform, at_once), at_once):
                 self._enter(items[ended.pool, ended.task.id], ended, is_announced=is_serial and ended.result)
-                progress.finish(ended.pool, ended.task.area, at_once)
+                progress.finish(ended.pool, kind_of(ended.task), at_once)
 
     def _enter(self, item: pytest.Item, ended: Ended, *, is_announced: bool) -> None:
         pool, lane, check, verdicts, reason = ended

@@ -6,6 +6,8 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from torchvet.runner.messages import Check
+
 # Seconds between two lines. A shorter run prints none.
 INTERVAL = 30.0
 # Checks of these areas start processes, loop, or run whole models, and take about ten times as long as others.
@@ -14,6 +16,11 @@ _WEIGHTS = dict.fromkeys(
 )
 # After this many checks of an area, their own times count as much as the guess from the other areas.
 _TRUSTED_AFTER = 10
+
+
+def kind_of(check: Check) -> str:
+    """Its area. A covering array has as many calls as a model, and is timed with those."""
+    return "models" if check.id.startswith(("operators::test_pairs", "operators::test_triples")) else check.area
 
 
 class Progress:

@@ -24,11 +24,13 @@ def _scaled(terms: int) -> Values:
     return "normal_values", round(terms**-0.5, 5), 0.0
 
 
-@family("mm", "bmm", where=PLACES)
+# Libraries turn to the matrix units only for a product that is large in every dimension.
+@family("mm", where=PLACES, crossed={"rest": ("square",), "dtype": (), "pass": ("forward",)})
+@family("bmm", where=PLACES)
 @family("addmm", "baddbmm", where=PLACES, bias=("row", "column", "whole"), beta=(1, 0.5, 0), alpha=(1, -0.5))
 def _matrix_products(row: Row) -> CallSpec:
     name = row["name"]
-    rows, inner, columns, *batch = row.sizes(3 + name.endswith("bmm"))
+    rows, inner, columns, *batch = [512] * 3 if row["rest"] == "square" else row.sizes(3 + name.endswith("bmm"))
     factors = row.first([*batch, rows, inner]), row.other([*batch, inner, columns], _scaled(inner))
     if "add" not in name and row["pass"] == "forward" and row["dtype"] != "autocast" and row.chance.random() < 0.5:
         return row.call(name, *factors, out=row.other([*batch, rows, columns]))
