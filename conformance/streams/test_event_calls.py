@@ -16,6 +16,7 @@ from torchvet.testing.timing import undisturbed
 
 STREAMS, EVENTS, STEPS, LENGTH = 3, 2, 25, 1024
 a_stream, an_event = strategies.integers(0, STREAMS - 1), strategies.integers(0, EVENTS - 1)
+a_wait = strategies.sampled_from(["synchronize", "polling"])
 
 
 def host_buffer(backend, *shape):
@@ -35,8 +36,8 @@ class Events(RuleBasedStateMachine):
         self.streams = [race.main, *race.sides][:STREAMS]
         self.create = partial(race.backend.events(), enable_timing=timed)
         self.events = [self.create() for _ in range(EVENTS)]
-        self.results = [torch.zeros(LENGTH).to(race.device) for _ in range(STEPS)]
-        self.downloads = host_buffer(race.backend, STEPS, LENGTH)
+        self.results = [torch.zeros(LENGTH).to(race.device) for _ in range(2 * STEPS)]
+        self.downloads = host_buffer(race.backend, 2 * STEPS, LENGTH)
         race.backend.synchronize(*self.results)
         self.jobs, self.before_host = 0, set()
         self.before_stream = [set() for _ in self.streams]
@@ -93,12 +94,19 @@ class Events(RuleBasedStateMachine):
         assert is_right, f"stream {stream} overtook work that it had waited for"
         self.completed(self.before_stream[stream] if jobs else set(), "a blocking read")
 
-    @rule(event=an_event, by=strategies.sampled_from(["synchronize", "polling"]))
+    @rule(event=an_event, by=a_wait)
     def finish(self, event, by):
         waited_for = self.ready(event)
         waited_for.synchronize() if by == "synchronize" else poll(waited_for.query)
         self.completed(self.before_event[event], by)
         assert waited_for.query(), f"query() is false after {by}"
+
+    @rule(event=an_event, first=a_stream, second=a_stream, by=a_wait)
+    def reuse(self, event, first, second, by):
+        """The event is recorded again while it is pending."""
+        self.work(first, event)
+        self.work(second, event)
+        self.finish(event, by)
 
     @rule(event=an_event)
     def query(self, event):

@@ -117,6 +117,12 @@ class Training(RuleBasedStateMachine):
                 parameter.copy_(value)
         self.zero_grad(set_to_none=True)
 
+    @rule(on_cpu=strategies.booleans(), into_a_new_optimizer=strategies.booleans())
+    def roll_back(self, on_cpu, into_a_new_optimizer):
+        self.save(on_cpu)
+        self.train(unused=set(), set_to_none=True)
+        self.load(into_a_new_optimizer)
+
     @rule()
     def look(self):
         self.backend.synchronize()

@@ -25,7 +25,7 @@ _RARER_KERNELS = {
     "normalization": "avg_pool3d",
     "activation": "mish",
     "dropout": "native_dropout_backward",
-    "lookup": "_embedding_bag_dense_backward",
+    "lookup": "scatter_add",
     "resampling": "upsample_bicubic2d",
     "padding": "reflection_pad2d",
     "functions": "erf",
