@@ -184,7 +184,7 @@ def _normalization(x: Inputs) -> Layers:
 
 
 def _activation(x: Inputs) -> Layers:
-    layers: list[nn.Module] = [nn.ReLU(), nn.LeakyReLU(0.2), nn.ReLU6(), nn.RReLU().eval(), nn.Threshold(0.5, -1)]
+    layers: list[nn.Module] = [nn.ReLU(), nn.LeakyReLU(0.2), nn.ReLU6(), nn.RReLU(0.25, 0.25), nn.Threshold(0.5, -1)]
     layers += [nn.ELU(), nn.CELU(0.5), nn.SELU(), nn.GELU(), nn.GELU("tanh"), nn.SiLU(), nn.Mish(), nn.GLU()]
     layers += [nn.Sigmoid(), nn.LogSigmoid(), nn.Tanh(), nn.Softplus(), nn.Softsign(), nn.Tanhshrink()]
     layers += [nn.Hardtanh(), nn.Hardsigmoid(), nn.Hardswish(), nn.Hardshrink(), nn.Softshrink()]
@@ -256,7 +256,7 @@ def _attention(x: Inputs) -> Layers:
         "attention with a mask": (attend, *heads(), ~hidden[:, None, None]),
         "attention with a bias": (attend, *heads(), Inputs(2).target(2, x.length, x.length)),
         "MultiheadAttention": (multi_head, tokens(), tokens(), tokens(), hidden),
-        "TransformerEncoderLayer": (nn.TransformerEncoderLayer(32, 1, norm_first=True, **options), tokens()),
+        "TransformerEncoderLayer": (nn.TransformerEncoderLayer(32, 2, norm_first=True, **options), tokens()),
         "TransformerDecoderLayer": (nn.TransformerDecoderLayer(32, 2, **options), tokens(), tokens()),
     }
 

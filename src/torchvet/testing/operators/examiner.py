@@ -30,6 +30,8 @@ from torchvet.testing.operators.samples import calls_of
 from torchvet.testing.operators.trial import Trial
 from torchvet.worker.link import leave_breadcrumb
 
+# Of described calls, for each operator in a check. Proving one wrong takes ten runs in float64.
+_ENOUGH_WRONG = 3
 _FATAL = Wrong("raises", "it crashes the process, or hangs")
 
 
@@ -120,6 +122,8 @@ class Examiner:
         for number, call in enumerate(calls, start=1):
             if isinstance(call, LeftOut):
                 tally.left_out[call.reason] += 1
+            elif isinstance(call, CallSpec) and tally.wrong_values[call.operator] >= _ENOUGH_WRONG:
+                tally.left_out["the operator had already given wrong values"] += 1
             else:
                 known = self._recall(call) if isinstance(call, CallSpec) else self._try(call, measures_errors=True)
                 self._placement.fallbacks |= known.fallbacks
@@ -175,6 +179,7 @@ class Tally:
         # The failure to report.
         self.worst: tuple[Call | CallSpec, Known, Wrong] | None = None
         self.wrong: set[str] = set()
+        self.wrong_values = Counter[str]()
         # The first call that the backend refused, and a dtype that it was not even asked for.
         self.refusal = self.lacking = ""
         self.left_out = Counter[str]()
@@ -193,6 +198,7 @@ class Tally:
             if self.worst is None or (self.worst[2].kind == "raises" and finding.kind != "raises"):
                 self.worst = call, known, finding
             self.wrong.add(call.operator)
+            self.wrong_values[call.operator] += finding.kind == "values"
         elif isinstance(finding, Refused) and not finding.lacks_dtype:
             blocked, refused = (
                 f"{finding.reason} (in {known.text})",
