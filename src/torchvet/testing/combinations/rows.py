@@ -88,7 +88,14 @@ class Family:
         rows = (
             dict(zip(table, values, strict=True)) for table in tables for values in itertools.product(*table.values())
         )
-        for number, row in enumerate(rows):
+        # A kernel for long inputs has its own code for each option.
+        own = {name: ones for name, ones in options.items() if name not in (*COMMON, "where", "rank")}
+        long = (
+            row | {"size": options["size"][-2], "where": where}
+            for row in covering_array(own, 1, seed)
+            for where in options.get("where", (0,))
+        )
+        for number, row in enumerate(itertools.chain(rows, long)):
             yield self.build(Row(plain | row, random.Random(seed + number), backend.autocast_dtypes()))
 
     def small_calls(self, backend: Backend, seed: int, **narrowed: Sequence[Any]) -> Iterator[CallSpec]:
