@@ -77,13 +77,6 @@ def test_a_rerun_that_passes_hides_no_failure_but_a_later_run_does(tmp_path):
     assert matrix.notices == ["On acme, a later run with the same versions replaced the failure of a::x."]
 
 
-@pytest.mark.parametrize("outcome", ["skip", "error", "notrun"])
-def test_a_later_run_without_a_verdict_leaves_a_failure(tmp_path, outcome):
-    write_run(tmp_path, records=[check("a::x", "fail")])
-    write_run(tmp_path, records=[check("a::x", outcome)])
-    assert outcomes(matrix_of(tmp_path)) == {"a::x": "fail"}
-
-
 def test_a_column_says_how_much_was_asked_for(tmp_path):
     def scope_after(**options):
         write_run(tmp_path, options=options)

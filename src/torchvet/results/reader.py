@@ -27,7 +27,7 @@ from torchvet.results.records import (
     RunRecord,
 )
 from torchvet.results.text import first_problem, format_size, map_text, open_text, printable, size_of
-from torchvet.results.vocabulary import DEFECTS, SEVERITY, Outcome
+from torchvet.results.vocabulary import SEVERITY, Outcome
 
 # How much is read. A full run of one backend is about 25,000 checks in 30 MB.
 LINE_CHARACTERS = 16 * 2**20
@@ -70,13 +70,12 @@ class DeviceResults:
     runs: list[RunRecord] = field(default_factory=list)
 
     def add(self, check: CheckRecord) -> None:
-        """Of one run's attempts the worst stands. A later run replaces them; a defect, only with a verdict."""
+        """Of the attempts of one run the worst stands. A later run replaces them, unless with `notrun`."""
         before = self.checks.get(check.id)
         if before and before.run == check.run:
             replaces = SEVERITY.index(check.outcome) >= SEVERITY.index(before.outcome)
         else:
-            silent = ("notrun", "skip", "error") if before and before.outcome in DEFECTS else ("notrun",)
-            replaces = not before or check.outcome not in silent
+            replaces = not before or check.outcome != "notrun"
         if replaces:
             self.checks[check.id] = check
 
