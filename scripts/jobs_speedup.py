@@ -1,4 +1,4 @@
-"""Time the operator checks with one worker and with two, from start to exit. The outcomes must be the same.
+"""Time OpInfo's checks with one worker and with two, from start to exit. The outcomes must be the same.
 
 A shared machine's speed drifts, so the two take turns, and the figure is the median of the rounds.
 """
@@ -26,7 +26,11 @@ def timed(selection: list[str], jobs: int) -> tuple[float, dict[str, str]]:
 @click.option("--backend", default="lazy", show_default=True)
 @click.option("--rounds", default=3, show_default=True)
 def main(backend: str, rounds: int) -> None:
-    selection = [f"--backend={backend}", "--area=operators"]
+    selection = [
+        f"--backend={backend}",
+        "conformance/operators/test_opinfo.py",
+        "conformance/operators/test_generated.py",
+    ]
     run_checks([*selection, "-k", "test_forward and tanh"], {})  # so that neither run pays for cold caches
     speedups, differing = [], 0
     for _ in range(rounds):

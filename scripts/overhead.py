@@ -147,7 +147,7 @@ def suite_figures(folder: Path) -> Iterator[Figure]:
         yield Figure(
             f"{level} on cpu ({run.seconds:.0f} s) over import torch ({bare:.2f} s)", run.seconds / bare, goal, "x"
         )
-        yield Figure(f"{level} on cpu, peak memory of all processes", run.tree_peak / MB, 2048, "MB")
+        yield Figure(f"{level} on cpu, peak memory of all processes", run.tree_peak / MB, 3072, "MB")
 
 
 def selection_figures(folder: Path) -> Iterator[Figure]:

@@ -10,7 +10,7 @@ import click
 from suite import ROOT, all_checks
 
 from torchvet.analysis import tiers
-from torchvet.results.cases import TEMPLATES
+from torchvet.results.cases import RECORDED, TEMPLATES
 from torchvet.results.vocabulary import TIERS
 from torchvet.runner.messages import Check
 from torchvet.sim.faults import Fault, catalogue
@@ -37,6 +37,8 @@ def checks_page(checks: Sequence[Check]) -> Iterator[str]:
             cases = list(group)
             labels = [case.id.partition("[")[2][:-1] for case in cases if "[" in case.id]
             promise = cases[0].promise + (f" Cases: {', '.join(f'`{label}`' for label in labels)}." if labels else "")
+            if cases[0].id.startswith(RECORDED):
+                promise = f"{cases[0].promise} [Models](models.md) explains the {len(cases)} cases."
             levels = ", ".join(dict.fromkeys(case.level for case in cases))
             needed = ", ".join(dict.fromkeys(lowest_tier[case.id] for case in cases if case.id in lowest_tier))
             yield row(f"`{name}`", promise, levels, needed)
