@@ -129,6 +129,8 @@ def fitted(spec: CallSpec, budget: Cost) -> CallSpec:
     short = {size for one in spec.tensors for size in one.shape[-1:] if size <= _SHORT} if budget != RANDOM else set()
     # Attention's kernels are chosen by the length, so that is worth more time.
     last = BEARABLE if spec.operator.endswith("attention") and budget != RANDOM else budget
+    if spec.operator.endswith("linear") and longest[0] >= 2**16:  # kernels may count its terms or rows in 16 bits
+        real, short, last = longest[0], set(), REAL
     stages = ((_SHORT, real, budget), (16, real, budget), (4, real, budget), (_SHORT, 0, last), (16, 0, last))
     for floor, spared, goal in stages:
         for size in sizes():
