@@ -40,6 +40,8 @@ def global_default(device):
         yield
     finally:
         torch.set_default_device(None)
+        # torch 2.4 leaves None there, on which `get_default_device` raises from then on.
+        vars(torch._GLOBAL_DEVICE_CONTEXT).pop("device_context", None)
 
 
 @contextmanager
