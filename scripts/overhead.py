@@ -96,7 +96,8 @@ def watched(arguments: Sequence[str], folder: Path, whole_tree: bool = False) ->
         if not first and out.exists() and b'"type":"check"' in out.read_bytes():
             first = time.time() - began
         time.sleep(0.25 if whole_tree else 0.01)
-    if parent.returncode or json.loads(out.read_text().splitlines()[-1])["type"] != "end":
+    # The CPU has a few defects of its own, which give status 1.
+    if parent.returncode not in (0, 1) or json.loads(out.read_text().splitlines()[-1])["type"] != "end":
         raise click.ClickException(f"{' '.join(command)} ended with status {parent.returncode}")
     return Watched(time.time() - began, first, parent_peak, tree_peak)
 

@@ -23,7 +23,7 @@ def test_an_array_covers_every_combination(name, strength):
 def test_no_combination_is_spent_on_a_dtype_that_the_backend_lacks():
     class Narrow(find_adapter(Spec("cpu"))):
         def absent_dtypes(self):
-            return {"bfloat16"}
+            return {"bfloat16", "float64"}
 
         def autocast_dtypes(self):
             return ()
