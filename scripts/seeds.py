@@ -35,10 +35,10 @@ FUSED = (
 JUDGED_AREAS = ("tensors", "autocast", "training", "operators", "models", "api")
 
 
-def chosen_checks(runner: CheckRunner, *, judged: bool) -> list[Check]:
+def chosen_checks(runner: CheckRunner, *, judged: bool, opinfo: bool = True) -> list[Check]:
     """OpInfo's cases come last, since they need a worker of their own."""
     listed, problems = runner.checks()
-    entries, more_problems = runner.entries() if judged else ([], [])
+    entries, more_problems = runner.entries() if judged and opinfo else ([], [])
     if problems or more_problems or not listed:
         raise click.ClickException("\n".join([*problems, *more_problems]) or runner.record.reason)
     wanted, by_id = tiers.all_members() | set(FUSED), {check.id: check for check in listed}
@@ -47,11 +47,11 @@ def chosen_checks(runner: CheckRunner, *, judged: bool) -> list[Check]:
     return [*(check for check in listed if check.id in wanted), *made]
 
 
-def false_alarms(profile: str, seeds: range, *, judged: bool) -> int:
+def false_alarms(profile: str, seeds: range, *, judged: bool, opinfo: bool) -> int:
     os.environ[profiles.VARIABLE] = profile
     counts, members = Counter[str](), tiers.all_members() if profiles.find(profile).full_runtime else ()
     with closing(CheckRunner(Spec("sim"), Limits.of(), Targets([]), ROOT, seed=0)) as runner:
-        for check in chosen_checks(runner, judged=judged):
+        for check in chosen_checks(runner, judged=judged, opinfo=opinfo):
             for runner.seed in seeds:
                 [verdict] = runner.run(check)
                 counts.update(checks=1, trials=verdict.measured.get("trials", 0))
@@ -71,11 +71,11 @@ def false_alarms(profile: str, seeds: range, *, judged: bool) -> int:
 @click.option("--seeds", default=100, show_default=True)
 @click.option("--first", default=0, help="The first seed.")
 @click.option("--judged", is_flag=True)
+@click.option("--opinfo/--no-opinfo", default=True, help="Whether the judged checks include those of OpInfo.")
 @click.option("--profile", "names", multiple=True, help="By default, each profile.")
-def main(seeds: int, first: int, judged: bool, names: tuple[str, ...]) -> None:
-    sys.exit(
-        bool(sum(false_alarms(name, range(first, first + seeds), judged=judged) for name in names or profiles.PROFILES))
-    )
+def main(seeds: int, first: int, judged: bool, opinfo: bool, names: tuple[str, ...]) -> None:
+    chosen = range(first, first + seeds)
+    sys.exit(bool(sum(false_alarms(name, chosen, judged=judged, opinfo=opinfo) for name in names or profiles.PROFILES)))
 
 
 if __name__ == "__main__":
