@@ -55,7 +55,8 @@ def widened(name: str, kernel: Kernel) -> Kernel:
                 raise
         return in_float32(args, kwargs)
 
-    return product if name in _FACTORS else other
+    # The CPU divides this pool's sum by a count in half precision, which overflows.
+    return product if name in (*_FACTORS, "_adaptive_avg_pool3d") else other
 
 
 def round_mantissa(tensor: torch.Tensor, dropped_bits: int = _TF32_DROPPED_BITS) -> torch.Tensor:
