@@ -279,6 +279,14 @@ def reproducers(session: nox.Session, backend: str) -> None:
 
 
 @nox.session
+@nox.parametrize("backend", ["vulkan", "xla"])
+def predictions(session: nox.Session, backend: str) -> None:
+    """Compare `predict` with really running twenty models, as in `-- RESULTS`. For dml, use the session `wine`."""
+    install(session, backend)
+    session.run("python", "scripts/predict_accuracy.py", backend, *session.posargs)
+
+
+@nox.session
 def report(session: nox.Session) -> None:
     """Merge results into a report, without installing torch. The arguments are those of `torchvet report`."""
     install_without_torch(session)

@@ -20,6 +20,7 @@ from torchvet.calls import traits
 from torchvet.calls.description import CallSpec, to_json
 from torchvet.calls.observation import observe
 from torchvet.calls.recorder import Recorder, key_of
+from torchvet.results.cases import RECORDED_PATH
 from torchvet.sim import profiles
 from torchvet.testing import recorded
 
@@ -130,7 +131,7 @@ def fit_all(recordings: Mapping[str, list[CallSpec]], device: torch.device) -> R
 def write(recordings: Mapping[str, list[CallSpec]]) -> None:
     versions = {name: version(name) for name in ("torch", "transformers", "diffusers", "peft")}
     recorded.write(recordings, versions)
-    click.echo(f"{len(recordings)} checks; {recorded.PATH.name} has {recorded.PATH.stat().st_size:,} bytes.")
+    click.echo(f"{len(recordings)} checks; {RECORDED_PATH.name} has {RECORDED_PATH.stat().st_size:,} bytes.")
 
 
 @click.command(help=__doc__)

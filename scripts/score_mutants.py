@@ -60,6 +60,7 @@ def main() -> None:
     with TemporaryDirectory() as name, closing(CheckRunner(spec, Limits.of(), Targets([]), ROOT, seed=0)) as runner:
         os.environ["TORCHVET_MUTANT_FOLDER"], folder = name, Path(name)
         (folder / "active").write_text("")
+        runner.explains = False
         checks, missed = triggers(runner, folder), set(range(len(mutants)))
         for needs_opinfo in (True, False):  # each change costs a new worker
             part = {

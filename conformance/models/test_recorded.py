@@ -3,6 +3,7 @@
 import pytest
 
 from torchvet.checks import requires, unsupported
+from torchvet.results.cases import recorded_cases
 from torchvet.testing import recorded
 
 
@@ -13,7 +14,7 @@ def with_needs(case):
     return pytest.param(case, marks=requires(*needs))
 
 
-@pytest.mark.parametrize("scenario", [with_needs(case) for case in recorded.cases()])
+@pytest.mark.parametrize("scenario", [with_needs(case) for case in recorded_cases()])
 def test_calls(examiner, backend, scenario):
     """Each call that the model makes in this mode and precision gives the CPU's results, and its gradients."""
     calls = recorded.calls_of(scenario)

@@ -60,5 +60,5 @@ BENCH = (
     Option("precision", "Default: float32.", PRECISIONS, repeats=True),
     Option("sizes", "Time just these sizes, such as 1,4,16.", metavar="N,N"),
     Option("budget", f"Seconds a backend. Default: {DEFAULT_BUDGET:g}.", float, "S"),
-    Option("full", "Every workload, mode and precision, over whole ladders.", bool),
+    Option("full", "Every workload, mode and precision, at all sizes.", bool),
 )

@@ -7,6 +7,7 @@ import torch
 
 from torchvet.backend.loader import find_adapter
 from torchvet.backend.registry import Spec
+from torchvet.results.cases import RECORDED_PATH, recorded_cases
 from torchvet.testing import recorded
 from torchvet.testing.combinations import FAMILIES
 from torchvet.testing.combinations.rows import covering_array
@@ -34,8 +35,8 @@ def test_no_combination_is_spent_on_a_dtype_that_the_backend_lacks():
 
 
 def test_the_recorded_calls_are_small_and_cover_twenty_architectures():
-    assert recorded.PATH.stat().st_size < 2 * 10**6
-    assert len({case.partition("-")[0] for case in recorded.cases()}) >= 20
+    assert RECORDED_PATH.stat().st_size < 2 * 10**6
+    assert len({case.partition("-")[0] for case in recorded_cases()}) >= 20
 
 
 @pytest.mark.parametrize(("case", "size"), [("qwen2-inference-float32", 151_936), ("gpt2-long_training-float32", 1024)])

@@ -8,8 +8,10 @@ from click.testing import CliRunner
 from torchvet.analysis import tiers
 from torchvet.analysis.matrix import read_matrix
 from torchvet.cli.main import main
+from torchvet.results.cases import RECORDED, recorded_cases
 from torchvet.results.reader import DeviceResults
-from torchvet.results.records import BackendRecord, BenchRecord, CheckRecord
+from torchvet.results.records import BackendRecord, BenchRecord, CheckRecord, Symptom
+from torchvet.results.symptoms import fingerprints
 
 HOSTILE = '</script><img src=x onerror="window.hacked=1"> <!-- [link](http://x) **b** a|b &amp; \x1b[31m \u202e \ud800'
 _runs = itertools.count(1)
@@ -30,6 +32,25 @@ def device(outcomes, **fields):
 
 def tier_checks(tier="training"):
     return [check(name, "pass") for name in tiers.members(tier)]
+
+
+def model_checks():
+    return [check(f"{RECORDED}[{case}]", "pass") for case in recorded_cases()]
+
+
+def sound_checks():
+    """Of a device that earns every tier of version 2."""
+    return [*tier_checks("mixed-precision"), *model_checks()]
+
+
+def failing(name, operator, *conditions, kind="wrong", message="the result is wrong", calls=(), **fields):
+    """A check in which one call went wrong."""
+    calls = calls or [" ".join([operator, "dtype=float32", *conditions])]
+    symptom = Symptom(
+        kind=kind, message=message, operator=operator, conditions=conditions, narrowed=True, calls=calls, **fields
+    )
+    outcome = {"missing": "unsupported", "crash": "crash"}.get(kind, "fail")
+    return check(name, outcome, message, symptoms=[symptom], fingerprints=fingerprints([symptom]))
 
 
 def rung(size, speedup=None, spread=1.05, cpu=1.0, **fields):
@@ -55,6 +76,7 @@ def write_run(
     """One run on one device, later than all before it."""
     number = next(_runs)
     facts = {"available": True, "device_index": 0, "device_name": "GPU", "versions": {"torch": "2.13.0"}, **facts}
+    facts.setdefault("capabilities", ["autocast"])
     ids = {"run": f"run{number}", "machine": machine}
     identity = json.dumps([machine, name, facts["device_index"], facts["device_name"], facts["versions"]])
     own = {**ids, "backend": name, "device": identity}

@@ -96,7 +96,7 @@ def test_an_update_keeps_what_still_holds(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', "has format 2"),
+        ('"format": 1', '"format": 3', "has format 3"),
         ('"format": 1,', "", "not a torchvet baseline"),
         ('["pass"]}', '["pass"]},', "not valid JSON.*line"),
         ('["fail"]', '["failed"]', "a::known.outcomes"),
@@ -173,3 +173,15 @@ def test_an_update_of_one_device_leaves_the_section_that_it_borrowed_alone(path)
     baseline = Baseline.read(path)
     baseline.update(backend("acme:2", device_index=2), [check("a::sound", "fail")], None)
     assert [baseline.backends[name]["a::sound"].outcomes for name in ("acme", "acme:2")] == [["pass"], ["fail"]]
+
+
+def test_a_second_defect_in_a_check_that_fails_is_a_regression(tmp_path):
+    baseline, path = Baseline(), tmp_path / "baseline.json"
+    baseline.update(backend(), [check("a::x", "fail", fingerprints=["wrong: elu in float32"])], None)
+    baseline.write(path)
+    expected = Baseline.read(path).expectations(backend())["a::x"]
+    assert standing(expected, "fail", (), ["wrong: elu in float32"]) == "expected"
+    assert standing(expected, "fail", (), ["wrong: elu in float32", "wrong: mm in half"]) == "regressed"
+    # A baseline of format 1 cannot tell.
+    expected.defects = []
+    assert standing(expected, "fail", (), ["wrong: mm in half"]) == "expected"

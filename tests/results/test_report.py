@@ -1,6 +1,7 @@
 """`torchvet report`: its Markdown, CSV and badges."""
 
 import csv
+import re
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
@@ -8,11 +9,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from samples import HOSTILE, check, matrix_of, rung, tier_checks, torchvet, write_run
+from samples import HOSTILE, check, matrix_of, rung, sound_checks, tier_checks, torchvet, write_run
 
 from torchvet.report import answers
 from torchvet.report.markdown import markdown, table
 from torchvet.report.markdown import text as escaped
+from torchvet.report.sentences import size_in_words
 from torchvet.results.text import printable
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
@@ -52,13 +54,13 @@ def test_nothing_but_a_pass_looks_like_one(tmp_path):
 @pytest.mark.parametrize(
     ("records", "train", "worth"),
     [
-        (tier_checks(), "Yes", "Not measured"),
-        ([*tier_checks(), rung(1, 0.5), rung(2, 3)], "Yes", "Yes"),
-        ([*tier_checks(), rung(2, 3), rung(2, 0.5, workload="cnn")], "Yes", "For some models"),
-        ([*tier_checks(), rung(1, 0.2), rung(2, 0.5, stopped="budget")], "Yes", "Not at these sizes"),
-        ([*tier_checks(), rung(1, 0.5), rung(2, 0.2, stopped="never")], "Yes", "No"),
-        ([*tier_checks(), rung(1, 0.2), rung(2, 2, spread=3)], "Yes", "No clear win"),
-        ([*tier_checks(), rung(1, 3, mode="inference")], "Yes", "Not measured"),
+        (sound_checks(), "Yes", "Not measured"),
+        ([*tier_checks(), rung(1, 0.5), rung(2, 3)], "For basic models", "Yes"),
+        ([*sound_checks(), rung(2, 3), rung(2, 0.5, workload="cnn")], "Yes", "For some models"),
+        ([*sound_checks(), rung(1, 0.2), rung(2, 0.5, stopped="budget")], "Yes", "Not at these sizes"),
+        ([*sound_checks(), rung(1, 0.5), rung(2, 0.2, stopped="never")], "Yes", "No"),
+        ([*sound_checks(), rung(1, 0.2), rung(2, 2, spread=3)], "Yes", "No clear win"),
+        ([*sound_checks(), rung(1, 3, mode="inference")], "Yes", "Not measured"),
         ([*tier_checks(), rung(1, 3), rung(2, verdict="wrong")], "In doubt", "Faster, but not shown to be right"),
         ([*tier_checks("inference"), rung(1, 3)], "Not established", "Faster, but not shown to be right"),
         ([*tier_checks(), check(tier_checks()[-1].id, "unsupported"), rung(1, verdict="failed")], "No", "No"),
@@ -73,7 +75,7 @@ def test_the_two_answers(tmp_path, records, train, worth):
 def test_a_yes_names_what_else_went_wrong_and_the_crossover_skips_an_early_fluke(tmp_path):
     rungs = [rung(size, speedup) for size, speedup in ((1, 9), (2, 0.5), (4, 1), (8, 2), (16, 3), (32, 0.5))]
     table = cells(markdown(matrix_of(write_run(tmp_path, records=[*tier_checks(), check("leaks::a", "fail"), *rungs]))))
-    assert "1 other check went wrong, in leaks" in table["acme"][0]
+    assert "A leak in leaks::a" in table["acme"][0]
     assert table["mlp training, float32"] == ["faster from size 8 to 16, by up to 3x"]
 
 
@@ -153,3 +155,19 @@ def test_a_report_imports_no_torch(project):
     run = project.python("-X", "importtime", "-m", "torchvet", "report", str(FORMAT_1))
     imported = {line.rpartition("|")[2].strip() for line in run.output.splitlines()}
     assert (run.status, "pandas" in imported, "torch" in imported) == (0, True, False)
+
+
+def test_the_speed_answer_says_how_far_each_workload_was_timed(tmp_path):
+    rungs = [rung(1, 0.2), rung(16, 0.5, stopped="budget"), rung(1, 0.1, workload="cnn", stopped="budget")]
+    matrix = matrix_of(write_run(tmp_path, records=rungs))
+    assert "cnn only at size 1; mlp up to size 16" in answers.is_worth_it(matrix, matrix.columns[0]).detail
+
+
+@pytest.mark.parametrize("name", ["mlp", "cnn", "transformer", "lstm", "dataloader"])
+def test_the_words_for_a_size_describe_the_workload(name):
+    from torchvet.workloads.models import BUILDERS
+
+    workload = BUILDERS[name](3)
+    width, batch = map(int, re.findall(r"\d+", size_in_words(name, 3)))
+    assert any(width in one.shape for one in workload.model.parameters())
+    assert batch == (workload.train_data.batch_size if name == "dataloader" else len(workload.train_data[0][0]))

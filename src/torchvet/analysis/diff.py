@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import geometric_mean
 from typing import Literal, NamedTuple, get_args
 
 from torchvet.analysis.columns import Column
+from torchvet.analysis.defects import Defect
 from torchvet.analysis.matrix import Matrix
+from torchvet.results.baseline import added_fingerprints
 from torchvet.results.records import BenchRecord
 from torchvet.results.text import with_prefix
-from torchvet.results.vocabulary import DEFECTS, MARGIN, WENT_WRONG, Outcome
+from torchvet.results.vocabulary import DEFECTS, MARGIN, TIERS, WENT_WRONG, Outcome
 
 Kind = Literal[
+    "new defect",
+    "changed defect",
+    "mended defect",
     "backend lost",
     "tier lost",
     "regressed",
@@ -28,11 +33,12 @@ Kind = Literal[
     "tier earned",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+_TIER_RANKS = {"earned with exceptions": 1, "earned": 2}
 
 
 class Change(NamedTuple):
     kind: Kind
-    # A check's id, a tier, a bench's rung or a backend.
+    # A check's id, a defect's title, a tier, a bench's rung or a backend.
     subject: str
     old: str
     new: str
@@ -45,6 +51,8 @@ class Comparison:
     old: Column | None
     new: Column | None
     changes: list[Change] = field(default_factory=list)
+    # The causes behind the changes of checks.
+    defects: list[Change] = field(default_factory=list)
     # Checks and rungs that have a result on both sides.
     compared: int = 0
 
@@ -54,6 +62,7 @@ class _Result(NamedTuple):
     baseline: str = ""
     support: str = ""
     message: str = ""
+    fingerprints: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.outcome} (flaky)" if self.baseline == "flaky" else self.outcome
@@ -74,6 +83,9 @@ def compare(old: Matrix, new: Matrix, *, allow_missing: bool = False) -> list[Co
         one.changes += _check_changes(before, after, allow_missing)
         if one.old and one.new:
             one.compared += len(one.old.benches.keys() & one.new.benches.keys())
+            shared = before.keys() & after.keys()
+            defects = _defect_changes(old.assessments[one.old].defects, new.assessments[one.new].defects, shared)
+            one.defects = sorted(defects, key=lambda change: KINDS.index(change.kind))
             one.changes += _tier_changes(old, new, one.old, one.new, allow_missing)
             one.changes += _bench_changes(one.old, one.new, allow_missing)
         one.changes.sort(key=lambda change: (KINDS.index(change.kind), not change.is_regression, not change.message))
@@ -126,11 +138,15 @@ def _check_changes(before: dict[str, _Result], after: dict[str, _Result], allow_
         if kind := _kind(old, new):
             is_regression = kind == "regressed" or (kind == "missing" and old.outcome == "pass" and not allow_missing)
             message = new.message if new.outcome in WENT_WRONG or kind in ("regressed", "changed") else ""
+            if old.outcome == new.outcome and kind == "regressed":
+                message = f"It has one more defect: {'; '.join(added_fingerprints(old.fingerprints, new.fingerprints))}"
             yield Change(kind, check, str(old), str(new), is_regression, message.partition("\n")[0])
 
 
 def _kind(old: _Result, new: _Result) -> Kind | None:
     if old.outcome == new.outcome:
+        if added_fingerprints(old.fingerprints, new.fingerprints):
+            return "regressed"
         return "now falls back" if (old.support, new.support) == ("device", "fallback") else None
     if "notrun" in (old.outcome, new.outcome):
         return "new" if old.outcome == "notrun" else "missing"
@@ -140,14 +156,48 @@ def _kind(old: _Result, new: _Result) -> Kind | None:
     return "regressed" if old.outcome == "pass" or got_worse else "changed"
 
 
+def _defect_changes(old: Sequence[Defect], new: Sequence[Defect], shared: Collection[str]) -> Iterator[Change]:
+    """Two defects are one if they have a symptom in common. Their checks count as the regressions."""
+
+    def marks(defect: Defect) -> set[tuple[str, str, str]]:
+        seen = (one for one in defect.sightings if one.check.id in shared)
+        # Results of earlier releases have no symptoms, and name at most one operator for a check.
+        return {(defect.kind, check.id, (one.subcase or one.operator) * has_symptoms) for check, one in seen}
+
+    has_symptoms = all(any(one.check.symptoms for d in side for one in d.sightings) for side in (old, new) if side)
+    before, after = ({defect: own for defect in side if (own := marks(defect))} for side in (old, new))
+    earlier = {mark: defect for defect, own in before.items() for mark in own}
+    still_there = set().union(*after.values())
+    for defect, own in after.items():
+        now = _extent(defect, own)
+        if not (known := [earlier[mark] for mark in sorted(own) if mark in earlier]):
+            yield Change("new defect", defect.title, "absent", now, False)
+        elif own - earlier.keys() or before[known[0]] - still_there:
+            yield Change("changed defect", defect.title, _extent(known[0], before[known[0]]), now, False)
+    for defect, own in before.items():
+        if not own & still_there and all(check in shared for check in defect.checks):
+            yield Change("mended defect", defect.title, _extent(defect, own), "absent", False)
+
+
+def _extent(defect: Defect, marks: Collection[tuple[str, str, str]]) -> str:
+    count = len({check for _, check, _ in marks})
+    return f"{defect.kind} in {count} check{'s' * (count > 1)}"
+
+
 def _tier_changes(old: Matrix, new: Matrix, was: Column, now: Column, allow_missing: bool) -> Iterator[Change]:
-    for name, before in old.tiers[was].items():
-        after = new.tiers[now][name]
-        if after.earned and not before.earned:
-            yield Change("tier earned", name, before.status, after.status, False)
-        elif before.earned and not after.earned:
-            only_missing = set(after.blockers.values()) == {"notrun"}
-            yield Change("tier lost", name, before.status, after.status, not (only_missing and allow_missing))
+    """Tiers of version 2 are compared if both sides have them."""
+    has_models = old.assessments[was].version == new.assessments[now].version > 1
+    for name in TIERS:
+        before, after = (
+            matrix.assessments[column].tiers[name] if has_models else matrix.tiers[column][name].status
+            for matrix, column in ((old, was), (new, now))
+        )
+        gain = _TIER_RANKS.get(after, 0) - _TIER_RANKS.get(before, 0)
+        if gain > 0:
+            yield Change("tier earned", name, before, after, False)
+        elif gain < 0:
+            only_missing = after == "not established" and set(new.tiers[now][name].blockers.values()) <= {"notrun"}
+            yield Change("tier lost", name, before, after, not (only_missing and allow_missing))
 
 
 def _bench_changes(was: Column, now: Column, allow_missing: bool) -> Iterator[Change]:

@@ -73,6 +73,8 @@ def backends(matrix: Matrix) -> pd.DataFrame:
             "state": matrix.state(column),
             "scope": column.scope,
             **{name: tier.status for name, tier in matrix.tiers[column].items()},
+            "tiers_version": matrix.assessments[column].version,
+            **{f"{name} (current)": status for name, status in matrix.assessments[column].tiers.items()},
             **{outcome: matrix.total(column)[outcome] for outcome in OUTCOMES},
             **column.backend.model_dump(include=_BACKEND_FIELDS),
         }

@@ -18,7 +18,9 @@ import pandas as pd
 from pydantic_core import to_json
 
 from torchvet.analysis import tiers
+from torchvet.analysis.assessment import Assessment
 from torchvet.analysis.columns import Column, columns_of
+from torchvet.analysis.defects import Result
 from torchvet.backend.registry import ALIASES
 from torchvet.errors import TorchvetError
 from torchvet.results import cases
@@ -31,7 +33,7 @@ State = Literal["finished", "incomplete", "cut short", "unavailable", "broken", 
 _BATCH = 500
 _TEXTS = ("run", "device", "backend", "id", "area", "outcome", "baseline", "message", "promise", "reproducer")
 _NUMBERS = {"duration": "d", "seed": "q", "attempt": "q"}
-_FIELDS = attrgetter(*_TEXTS, *_NUMBERS, "reproduced", "measured")
+_FIELDS = attrgetter(*_TEXTS, *_NUMBERS, "reproduced", "measured", "symptoms", "fingerprints")
 
 
 @dataclass
@@ -76,6 +78,16 @@ class Matrix:
             known[name][check] = outcome
         return {column: tiers.assess_outcomes(column.backend, known[column.name]) for column in self.columns}
 
+    @cached_property
+    def assessments(self) -> dict[Column, Assessment]:
+        ids = self.checks["id"]
+        needed = [one for one in ids.cat.categories if one.startswith(cases.RECORDED)]
+        rows = self.checks[(self.checks["outcome"] != "pass") | ids.isin({*needed, *tiers.all_members()})]
+        results: dict[str, list[Result]] = {column.name: [] for column in self.columns}
+        for name, *fields in zip(*(rows[name].tolist() for name in ("column", *Result._fields)), strict=True):
+            results[name].append(Result(*fields))
+        return {column: Assessment(column.backend, results[column.name]) for column in self.columns}
+
     def state(self, column: Column) -> State:
         if not column.runs:
             return "no results"
@@ -97,9 +109,16 @@ class Matrix:
     @cached_property
     def operators(self) -> pd.DataFrame:
         """`cases.support_map` for every column at once, with the check that decided each entry."""
-        known = [cases.case_of(check) for check in self.checks["id"].cat.categories]
-        names = pd.Categorical([case.operator if case else None for case in known])
-        dtypes = pd.Categorical([case and (case.dtype or None) for case in known])
+        known = [cases.map_entry(check) for check in self.checks["id"].cat.categories]
+        # A family of combinations shares the row of OpInfo's entry for its function.
+        layers = {one[0] for one in known if one and one[0].startswith("nn.functional.")}
+        known = [
+            (layer, one[1])
+            if one and one[1] == cases.COMBINED and (layer := f"nn.functional.{one[0]}") in layers
+            else one
+            for one in known
+        ]
+        names, dtypes = (pd.Categorical([one and one[part] for one in known]) for part in (0, 1))
         rows = self.checks.loc[self.checks["support"] != "", ["column", "support", "id", "outcome"]]
         codes = rows["id"].cat.codes.to_numpy()
         rows = rows.assign(
@@ -208,6 +227,7 @@ class CheckTable:
         self._reproduced: list[bool | None] = []
         # As JSON, which takes a third of the memory and is what the page needs.
         self._measured: list[bytes] = []
+        self._objects: dict[str, list[object]] = {"symptoms": [], "fingerprints": [], "falls_back": []}
 
     def add(self, check: CheckRecord) -> None:
         self._waiting.append(check)
@@ -223,6 +243,7 @@ class CheckTable:
                 **{name: np.asarray(numbers) for name, numbers in self._numbers.items()},
                 "reproduced": pd.Series(self._reproduced, dtype=object),
                 "measured": pd.Series(self._measured, dtype=object),
+                **{name: pd.Series(values, dtype=object) for name, values in self._objects.items()},
             }
         )
         severity = _looked_up(frame["outcome"], {outcome: rank for rank, outcome in enumerate(SEVERITY)})
@@ -256,11 +277,14 @@ class CheckTable:
         checks, self._waiting = self._waiting, []
         if not checks:
             return
-        *fields, reproduced, measured = zip(*map(_FIELDS, checks), strict=True)
+        *fields, reproduced, measured, symptoms, fingerprints = zip(*map(_FIELDS, checks), strict=True)
         for name, values in zip((*_TEXTS, *_NUMBERS), fields, strict=True):
             (self._texts[name].add if name in _TEXTS else self._numbers[name].extend)(values)
         self._texts["support"].add([cases.support(one) if one.area == cases.AREA else "" for one in checks])
         self._reproduced += reproduced
+        self._objects["symptoms"] += symptoms
+        self._objects["fingerprints"] += fingerprints
+        self._objects["falls_back"] += [bool(figures.get("fallbacks")) for figures in measured]
         self._measured += [to_json(figures, inf_nan_mode="null") if figures else b"{}" for figures in measured]
 
 

@@ -1,4 +1,4 @@
-"""Tiers: what a backend can be trusted with. Each is a list of checks that must all pass."""
+"""Tiers of version 1: lists of checks that must all pass. `assessment.py` builds version 2 on them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torchvet.results.records import BackendRecord, CheckRecord
 from torchvet.results.vocabulary import TIERS, Outcome
 
 # These say nothing about the backend.
-_SILENT: tuple[Outcome, ...] = ("skip", "error", "notrun")
+SILENT: tuple[Outcome, ...] = ("skip", "error", "notrun")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class TierResult:
     def status(self) -> Literal["earned", "not earned", "not established"]:
         if self.earned:
             return "earned"
-        return "not established" if all(outcome in _SILENT for outcome in self.blockers.values()) else "not earned"
+        return "not established" if all(outcome in SILENT for outcome in self.blockers.values()) else "not earned"
 
 
 @cache
@@ -47,6 +47,11 @@ def version() -> int:
 def members(tier: str) -> list[str]:
     definition = _definitions()["tiers"][tier]
     return [*(members(definition["builds_on"]) if "builds_on" in definition else ()), *definition["checks"]]
+
+
+def steps(tier: str) -> list[str]:
+    """The members that run whole models and optimizers."""
+    return [name for name in members(tier) if name.startswith(("training::", "autocast::", "multidevice::"))]
 
 
 def assess(backend: BackendRecord, checks: Mapping[str, CheckRecord]) -> dict[str, TierResult]:

@@ -18,6 +18,8 @@ from torchvet.calls.call import Call, Recipe, Upstream, View, dtype_name
 # The name of a function of `portable`, and its arguments after the seed.
 Values = tuple[Any, ...]
 NORMAL: Values = ("normal_values", 1.0, 0.0)
+# Smaller values would mostly be denormal in float16, and sound devices may flush those.
+_LEAST_HALF = 1e-3
 _BY_NAME = (torch.dtype, torch.memory_format, torch.layout)
 
 
@@ -32,8 +34,14 @@ class TensorSpec:
     # Arguments with the same number above 0 are one tensor.
     identity: int = 0
 
-    def make(self, seed: int) -> Tensor:
-        recipe = Recipe(self.values[0], self.values[1:], seed, self.view.repeated if self.view else ())
+    def make(self, seed: int | None) -> Tensor:
+        """Without a seed it has no values."""
+        if seed is None:
+            return torch.empty(self.shape, dtype=self.dtype, device="meta", requires_grad=self.requires_grad)
+        function, *parameters = self.values
+        if function == "normal_values" and self.dtype == torch.float16:
+            parameters[0] = max(parameters[0], _LEAST_HALF)
+        recipe = Recipe(function, tuple(parameters), seed, self.view.repeated if self.view else ())
         return recipe.make(self.shape, self.dtype).requires_grad_(self.requires_grad)
 
 
@@ -68,15 +76,15 @@ class CallSpec:
         args, kwargs = tree_map_only(TensorSpec, change, (self.args, self.kwargs))
         return replace(self, args=args, kwargs=kwargs)
 
-    def make(self, seed: int) -> Call:
-        """The values follow from the seed and the description alone."""
+    def make(self, seed: int | None) -> Call:
+        """The values follow from the seed and the description alone. Without a seed its tensors have none."""
         first = zlib.crc32(f"{seed}{self.path}{[one.shape for one in self.tensors]}".encode()) % 10**6
         specs: dict[int, TensorSpec] = {}
         by_identity: dict[int, Tensor] = {}
 
         def tensor_of(spec: TensorSpec) -> Tensor:
             if not spec.identity or spec.identity not in by_identity:
-                by_identity[spec.identity] = tensor = spec.make(first + 2 * len(specs))
+                by_identity[spec.identity] = tensor = spec.make(None if seed is None else first + 2 * len(specs))
                 specs[id(tensor)] = spec
             return by_identity[spec.identity]
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils._pytree import tree_leaves, tree_map
 
-from torchvet.calls.description import CallSpec, TensorSpec, Values, view_from_strides
+from torchvet.calls.description import NORMAL, CallSpec, TensorSpec, Values, view_from_strides
 
 # They compute nothing, or are about autograd's own state.
 _UNRECORDED = ("__get__", "__set__", "backward", "requires_grad_", "detach", "detach_", "_make_subclass", "__iter__")
@@ -29,16 +29,22 @@ _MASKED = -9e3
 
 
 class Recorder(TorchFunctionMode):
-    """Collects the distinct calls whose result is on the device."""
+    """Collects the distinct calls whose result is on the device, and those that raise."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, where: Callable[[], str] = str, *, reads_values: bool = True) -> None:
         super().__init__()
-        self._device = device
-        self._calls: dict[str, CallSpec] = {}
+        self._device, self._where, self._reads_values = device, where, reads_values
+        self._has_autocast = torch.amp.is_autocast_available(device.type)
+        # For each place that `where` has named, such as a layer.
+        self._calls: dict[str, dict[str, CallSpec]] = {}
 
     @property
     def calls(self) -> list[CallSpec]:
-        return list(self._calls.values())
+        return list({key: spec for calls in self._calls.values() for key, spec in calls.items()}.values())
+
+    @property
+    def by_place(self) -> dict[str, list[CallSpec]]:
+        return {place: list(calls.values()) for place, calls in self._calls.items()}
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         path, kwargs = _path_of(function), kwargs or {}
@@ -46,13 +52,17 @@ class Recorder(TorchFunctionMode):
             return function(*args, **kwargs)
         # Before the call, which may write its inputs.
         spec = CallSpec(path, *self._describe(args, kwargs, is_pooling="max_pool" in path and "adaptive" not in path))
-        result = function(*args, **kwargs)
+        if self._has_autocast and torch.is_autocast_enabled(self._device.type):
+            spec = replace(spec, autocast=torch.get_autocast_dtype(self._device.type))
         writes = spec.is_in_place or (path.endswith("_") and not path.endswith("__"))
-        outputs = [one for one in tree_leaves(args[0] if writes else result) if isinstance(one, Tensor)]
+        try:
+            result = function(*args, **kwargs)
+        except Exception:
+            self._add(spec, writes, is_differentiated=False)
+            raise
+        outputs = [one for one in tree_leaves(args[:1] if writes else result) if isinstance(one, Tensor)]
         does_nothing = not writes and bool(args) and result is args[0]
         if outputs and not does_nothing and all(one.device.type == self._device.type for one in outputs):
-            is_autocast = torch.is_autocast_enabled(self._device.type)
-            spec = replace(spec, autocast=torch.get_autocast_dtype(self._device.type) if is_autocast else None)
             is_differentiated = torch.is_grad_enabled() and any(one.requires_grad for one in outputs)
             self._add(spec, writes, is_differentiated and any(one.requires_grad for one in spec.tensors))
         return result
@@ -67,7 +77,7 @@ class Recorder(TorchFunctionMode):
         elif is_differentiated and hasattr(Tensor, spec.operator) and not spec.operator.startswith("_"):
             forms.append(replace(spec, path=spec.path.removesuffix("_")))
         for form in forms:
-            self._calls.setdefault(key_of(form), form)
+            self._calls.setdefault(self._where(), {}).setdefault(key_of(form), form)
 
     def _describe(self, args: Any, kwargs: Any, *, is_pooling: bool) -> tuple[Any, Any]:
         uses = Counter(id(leaf) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor))
@@ -78,7 +88,7 @@ class Recorder(TorchFunctionMode):
                 return TensorSpec(
                     leaf.dtype,
                     tuple(leaf.shape),
-                    ("untied_values",) if is_pooling else values_of(leaf),
+                    ("untied_values",) if is_pooling else values_of(leaf) if self._reads_values else NORMAL,
                     None if leaf.device.type != self._device.type else _view_of(leaf),
                     leaf.requires_grad,
                     leaf.device.type != self._device.type,

@@ -19,7 +19,7 @@ _MOST_ATTEMPTS = 30
 def shrink(call: Call, wrong: Wrong, judge: Callable[[Call], Finding]) -> tuple[Call, Wrong]:
     """Keep each simplification under which the call still fails in the same way."""
     attempts = _MOST_ATTEMPTS
-    for simplify in (_other_layout, _one_element, _smaller, _rounder):
+    for simplify in (_other_layout, one_element, _smaller, _rounder):
         candidates = simplify(call, wrong)
         while attempts and (candidate := next(candidates, None)):
             attempts -= 1
@@ -37,9 +37,18 @@ def _signature(wrong: Wrong) -> tuple[str, str]:
 
 
 def _may_change(call: Call, wrong: Wrong) -> bool:
-    is_dense = all(tensor.layout == torch.strided for tensor in call.tensors)
     # A smaller sample would weaken the test of a distribution, until its script failed only by luck.
-    return is_dense and wrong.kind != "distribution" and not traits.is_delicate(call.operator)
+    return _takes_other_values(call) and wrong.kind != "distribution"
+
+
+def _takes_other_values(call: Call) -> bool:
+    return all(tensor.layout == torch.strided for tensor in call.tensors) and not traits.is_delicate(call.operator)
+
+
+def may_cut(call: Call) -> bool:
+    # A dilated window may come to lie wholly in the padding, and then torch's CPU kernel writes out of bounds.
+    is_dilated_pool = "max_pool" in call.operator and call.kwargs.get("dilation", 1) != 1
+    return _takes_other_values(call) and not (is_dilated_pool or traits.trusts_its_shapes(call.operator))
 
 
 def _other_layout(call: Call, wrong: Wrong) -> Iterator[Call]:
@@ -49,7 +58,7 @@ def _other_layout(call: Call, wrong: Wrong) -> Iterator[Call]:
         yield replace(call, views=())
 
 
-def _one_element(call: Call, wrong: Wrong) -> Iterator[Call]:
+def one_element(call: Call, wrong: Wrong) -> Iterator[Call]:
     if call.elementwise and wrong.index and _may_change(call, wrong):
         shape = torch.broadcast_shapes(*(tensor.shape for tensor in call.tensors if tensor.numel()))
         if len(shape) == len(wrong.index):
@@ -60,17 +69,15 @@ def _one_element(call: Call, wrong: Wrong) -> Iterator[Call]:
 
 def _smaller(call: Call, wrong: Wrong) -> Iterator[Call]:
     """Dimensions of one size are cut together, since they may have to agree."""
-    # A dilated window may come to lie wholly in the padding, and then torch's CPU kernel writes out of bounds.
-    is_dilated_pool = "max_pool" in call.operator and call.kwargs.get("dilation", 1) != 1
-    if is_dilated_pool or traits.trusts_its_shapes(call.operator) or not _may_change(call, wrong):
+    if not (may_cut(call) and _may_change(call, wrong)):
         return
     for size in sorted({size for tensor in call.tensors for size in tensor.shape if size > 1}, reverse=True):
         half = -(-size // 2)
         for start, length in dict.fromkeys([(0, 1), (0, min(2, half)), (0, half), (size - half, half)]):
-            yield remade(call, partial(_cut, size, start, length))
+            yield remade(call, partial(cut, size, start, length))
 
 
-def _cut(size: int, start: int, length: int, tensor: Tensor) -> Tensor:
+def cut(size: int, start: int, length: int, tensor: Tensor) -> Tensor:
     for dim in range(tensor.dim()):
         if tensor.shape[dim] == size:
             tensor = tensor.narrow(dim, start, length)

@@ -120,6 +120,11 @@ def follows_a_choice(call: Call) -> bool:
     return not (recipe and recipe.function == "untied_values")
 
 
+def open_kink(call: Call) -> float | None:
+    """The size of input at which the gradient may be that of either side. torch's own choice has changed there."""
+    return 3.0 if "hardswish" in call.operator and call.mode == "backward" else None
+
+
 def reads_storage(operator: str) -> bool:
     """Its answer is defined by the bytes around the input, and not by the input's values."""
     return operator.startswith(("as_strided", "resize_"))

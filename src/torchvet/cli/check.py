@@ -61,7 +61,19 @@ def check(**chosen: Any) -> None:
     raise SystemExit(run_checks(**chosen))
 
 
-def run_checks(backends: Sequence[str] | None, checks: Sequence[str] | None = None, **chosen: Any) -> int:
+class _PartOfRun:
+    """A plugin by which `torchvet run` names the backends that no one asked for."""
+
+    def __init__(self, unasked: Sequence[str]) -> None:
+        self.__name__, self.unasked = "torchvet-unasked", unasked
+
+
+def run_checks(
+    backends: Sequence[str] | None,
+    checks: Sequence[str] | None = None,
+    unasked: Sequence[str] | None = None,
+    **chosen: Any,
+) -> int:
     import pytest
 
     from torchvet import pytest_entry
@@ -78,6 +90,10 @@ def run_checks(backends: Sequence[str] | None, checks: Sequence[str] | None = No
     ]
     if chosen.get("list_only"):
         arguments.append("--quiet")
+    plugins: list[object] = [pytest_entry]
+    if unasked is not None:
+        arguments += ["--quiet", "--tb=no"]
+        plugins.append(_PartOfRun(unasked))
     for name, value in {"backends": backends or ["all"], **chosen}.items():
         flag = _PYTEST_NAMES.get(name, f"--vet-{name.replace('_', '-')}")
         if value is True:
@@ -85,4 +101,4 @@ def run_checks(backends: Sequence[str] | None, checks: Sequence[str] | None = No
         elif value is not None and value is not False and value != "":
             arguments += [f"{flag}={one}" for one in (value if isinstance(value, list | tuple) else [value])]
     os.environ.update(PYTEST_ADDOPTS="", PYTEST_PLUGINS="", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
-    return int(pytest.main([*arguments, *(checks or ())], plugins=[pytest_entry]))
+    return int(pytest.main([*arguments, *(checks or ())], plugins=plugins))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import textwrap
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -108,6 +108,7 @@ def select(
     from torchvet.bench.plan import Plan
     from torchvet.bench.run import inspect
     from torchvet.selection.eligibility import Job
+    from torchvet.selection.job_calls import calls_of_job, for_precision
     from torchvet.selection.measurement import trial
     from torchvet.selection.select import decide
     from torchvet.worker.limits import Limits
@@ -116,7 +117,8 @@ def select(
     if workload:
         [name] = Plan.of([workload]).workloads
         sizing, work = inspect(name, size, mode, Limits.of(), step=False)
-        job = Job(mode, precision, work, work.memory)
+        calls = cache(lambda: for_precision(calls_of_job(name, size, mode, Limits.of()), precision))
+        job = Job(mode, precision, work, work.memory, calls)
         rung = (name, size or (1 if sizing == "required" else None))
         try_on = partial(trial, job=job, likeness=name, subject=(lambda: nullcontext(rung)) if measure else None)
     elif measure or size:

@@ -16,6 +16,7 @@ from torchvet.cli.devices import devices, select
 from torchvet.cli.init import init
 from torchvet.cli.results import diff, report, repro, rules, schema
 from torchvet.cli.run import bench, doctor, run
+from torchvet.cli.verdict import defects, predict
 from torchvet.errors import TorchvetError
 
 # The status that pytest gives, so that the two ways of running agree.
@@ -39,7 +40,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, devices, check, bench, doctor, rules, select, report, diff, repro, init, schema],
+    commands=[run, devices, check, bench, doctor, rules, select, report, defects, predict, diff, repro, init, schema],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(torchvet.__version__, prog_name="torchvet")

@@ -16,6 +16,7 @@ from torchvet.results.text import printable
 from torchvet.results.vocabulary import WENT_WRONG
 
 if TYPE_CHECKING:
+    from torchvet.analysis.matrix import Matrix
     from torchvet.results.reader import DeviceResults
 
 FORMATS = ("html", "markdown", "csv", "badges")
@@ -41,7 +42,7 @@ def report(results: tuple[Path, ...], out: Path, formats: tuple[str, ...], expec
 
 def write_report(
     results: Sequence[Path], out: Path, formats: Sequence[str] = FORMATS, expected: Sequence[str] = ()
-) -> None:
+) -> Matrix:
     from torchvet.results.reader import results_files
 
     results_files(results)  # what is missing or too large is refused before pandas is even imported
@@ -55,6 +56,7 @@ def write_report(
     require_report_folder(out, formats)
     first, *others = write_files(matrix, out, formats)
     click.echo(f"Report: {first}" + (f", with {', '.join(path.name for path in others)}" if others else ""))
+    return matrix
 
 
 def read_merged(results: Sequence[Path]) -> list[DeviceResults]:
@@ -130,28 +132,29 @@ def diff(old: Path, new: Path, allow_missing: bool, kind: str, show_all: bool) -
 def repro(results: Path, check_id: str, backend: str | None) -> None:
     """Print what a bug report needs about one check, from a results file or a folder of them.
 
-    For an operator's failure that is a standalone script. For any other check it is the source, the command that
-    reruns it, and the environment. The ID "divergence" stands for the doctor's finding of that kind.
+    That is a standalone script, or else the check's source with the command that reruns it.
+    The ID "divergence" stands for the doctor's finding of that kind.
     """
+    from torchvet.analysis.defects import Result
     from torchvet.report.bug_report import bug_report
     from torchvet.results.reader import merge, read_results, results_files
 
     runs = [run for path in results_files([results]) for run in read_results(path).runs]
-    devices = _of_backend(merge(runs), backend)
+    devices = of_backend(merge(runs), backend)
     if check_id == "divergence":
         click.echo(_divergence(devices), nl=False)
         return
     device = _device(devices, check_id)
     check = device.checks[check_id]
     start = next(run.start for run in runs if run.start.run == check.run)
-    click.echo(bug_report(check, device.backend, start), nl=False)
+    click.echo(bug_report(Result.of(check), device.backend, start), nl=False)
 
 
 def _names(devices: list[DeviceResults]) -> str:
     return printable(", ".join(sorted({device.backend.backend for device in devices})))
 
 
-def _of_backend(devices: list[DeviceResults], backend: str | None) -> list[DeviceResults]:
+def of_backend(devices: list[DeviceResults], backend: str | None) -> list[DeviceResults]:
     from torchvet.backend.registry import ALIASES
 
     if backend is None:

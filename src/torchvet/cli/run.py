@@ -22,14 +22,20 @@ STEPS = 54
 @options.declared(BACKEND, LEVEL, JOBS, *BENCH, *LIMITS)
 @options.out(options.RESULTS_FOLDER, "The folder for results and the report.", "DIR")
 def run(backends: tuple[str, ...], level: str | None, jobs: int | None, out: Path, **chosen: Any) -> None:
-    """Check, benchmark, save the rules for "auto", and report, in one go."""
+    """Check, benchmark, save the rules for "auto", and report, in one go.
+
+    With no accelerator and no --backend, it demonstrates all that on torch's own lazy backend, at level quick.
+    """
     from pytest import ExitCode
 
     from torchvet.bench.run import checked_ladders, rivals, run_benchmarks
+    from torchvet.cli.survey import Survey, survey
+    from torchvet.report.closing import closing_lines
     from torchvet.report.files import require_report_folder
+    from torchvet.results.commands import command_line
     from torchvet.results.writer import require_results_path
     from torchvet.selection.build_rules import require_rules_path
-    from torchvet.worker.discovery import expand
+    from torchvet.worker.discovery import expand, look_around
     from torchvet.worker.limits import Limits
 
     plan = Plan.of(*options.take_bench_options(chosen))
@@ -39,18 +45,32 @@ def run(backends: tuple[str, ...], level: str | None, jobs: int | None, out: Pat
     require_results_path(benches)
     require_report_folder(out, FORMATS)
     require_rules_path(None)
-    specs = expand(backends or ["all"], limits, click.echo)
+    if backends:
+        found = Survey(expand(backends, limits, click.echo), [], [])
+    else:
+        found = survey(look_around(limits, lambda _: None))
+        level = level or ("quick" if found.is_demonstration else None)
+    for line in found.notice:
+        click.echo(line)
     ladders = checked_ladders(plan, limits)
-    status = run_checks([str(spec) for spec in specs], level=level, jobs=jobs, out=checks, **chosen)
+    names = [str(spec) for spec in found.specs]
+    status = run_checks(names, unasked=found.unasked, level=level, jobs=jobs, out=checks, **chosen)
     if status in (ExitCode.INTERRUPTED, ExitCode.INTERNAL_ERROR, ExitCode.USAGE_ERROR):
         raise SystemExit(status)
     results = [checks]
-    if runners := rivals(specs, backends, limits):
+    if runners := rivals(found.specs, backends, limits):
+        for runner in runners:
+            runner.record.demonstration = found.is_demonstration
         bench_status = run_benchmarks(runners, ladders, plan, benches, click.echo)
-        status = status or bench_status
+        status = status or (0 if found.is_demonstration else bench_status)
         results.append(benches)
-    write_report(results, out)
     write_rules(results, None)
+    matrix = write_report(results, out)
+    rest = [
+        f"All defects, with scripts: {command_line(['torchvet', 'defects', str(checks)])}",
+        f"The rest: {out / 'index.html'}",
+    ]
+    click.echo("\n".join(["", *found.notice, *closing_lines(matrix), "", *rest]))
     raise SystemExit(status)
 
 

@@ -18,7 +18,7 @@ from torchvet.bench.plan import Ladder, Plan
 from torchvet.bench.run import checked_ladders
 from torchvet.fleet.files import unpack
 from torchvet.results.machine import machine_id, system_name
-from torchvet.results.privacy import nameless, nameless_paths
+from torchvet.results.privacy import nameless, nameless_paths, nameless_symptom
 from torchvet.results.records import BenchRecord
 from torchvet.results.text import map_text
 from torchvet.results.vocabulary import Outcome
@@ -101,6 +101,8 @@ class NodeActor:
                 message=nameless(one.message),
                 measured=map_text(one.measured, nameless),
                 reproducer=nameless_paths(one.reproducer),
+                symptoms=list(map(nameless_symptom, one.symptoms)),
+                fingerprints=list(map(nameless, one.fingerprints)),
             )
             for one in verdicts
         ]

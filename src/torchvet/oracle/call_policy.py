@@ -182,6 +182,8 @@ class CallPolicy(Policy):
                 is_open |= values.isnan() & given_nan
             if traits.floors_a_quotient(call.operator):
                 is_open |= operands[0 if call.operator == "__rmod__" else 1].isinf() & ~given_nan
+        if (kink := traits.open_kink(call)) and name.startswith("the gradient"):
+            is_open |= call.tensors[0].detach().abs() == kink
         if traits.follows_a_choice(call) and cpu.shape == call.tensors[0].shape:
             _, inverse, counts = call.tensors[0].detach().double().unique(return_inverse=True, return_counts=True)
             is_open |= counts[inverse] > 1

@@ -9,6 +9,7 @@ import time
 import traceback
 import unittest
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,11 @@ from torchvet.errors import BackendUnavailable, clipped, one_line
 from torchvet.oracle.assertions import Oracle
 from torchvet.oracle.judge import OwnFault
 from torchvet.plugin.collection import describe
+from torchvet.plugin.explanation import Explainer
 from torchvet.results.cases import AREA, Case, case_of
 from torchvet.results.text import MOST_MESSAGE, format_size
 from torchvet.results.vocabulary import WENT_WRONG
-from torchvet.runner.messages import Verdict
+from torchvet.runner.messages import Explanation, Verdict
 from torchvet.testing import blockers
 from torchvet.testing.operators.examiner import Examiner, OperatorFailure, Order
 from torchvet.testing.processes import FreshProcess, Ranks
@@ -55,7 +57,7 @@ class Fixtures:
         self._backend = backend
         self._limits = limits
         self._oracle = Oracle(backend)
-        self._examiner = Examiner(backend, spec, lambda: self._oracle.precision)
+        self.own_examiner = Examiner(backend, spec, lambda: self._oracle.precision)
         self._fresh_process = FreshProcess(spec.at(backend.index), limits)
         self._ranks = Ranks(backend, spec, limits)
 
@@ -137,8 +139,8 @@ class Fixtures:
     @pytest.fixture
     def examiner(self, request: pytest.FixtureRequest, measured: dict[str, Any]) -> Examiner:
         """Judges calls of single operators. For the suite's own use."""
-        self._examiner.begin(request.node.stash[ORDER], measured)
-        return self._examiner
+        self.own_examiner.begin(request.node.stash[ORDER], measured)
+        return self.own_examiner
 
     @pytest.fixture
     def case(self, request: pytest.FixtureRequest) -> Case | None:
@@ -152,6 +154,8 @@ class Executor:
     def __init__(self, config: pytest.Config, backend: Backend, spec: Spec, limits: Limits) -> None:
         self._backend = backend
         self._fixtures = Fixtures(backend, spec, limits)
+        self._explainer = Explainer(backend, self._fixtures.own_examiner)
+        self._last: pytest.Item | None = None
         on_cpu(int)  # if this needs a clean process, its memory counts as the worker's own from the start
         self._seed = 0
         self._verdict = Verdict("error")
@@ -159,17 +163,13 @@ class Executor:
         config.pluginmanager.register(self._fixtures)
         config.pluginmanager.register(self)
 
-    def run(self, item: pytest.Item, seed: int, died_at: int | None = None) -> Verdict:
-        """With `died_at`, an operator's check only writes the script of that trial."""
-        self._seed = seed
-        item.stash[ORDER] = Order(seed, died_at)
-        self._verdict = Verdict("error", "the check's body was never called")
-        self._raised = False
-        began = time.perf_counter()
-        blockers.begin(self._backend.device(self._backend.index), describe(item).id)
-        with cpu_bypass():
-            # With no next item every fixture is torn down, so no check depends on another.
-            runtestprotocol(item, log=False, nextitem=None)
+    def run(self, item: pytest.Item, order: Order) -> Verdict:
+        self._seed, self._last = order.seed, item
+        item.stash[ORDER] = order
+        began, check_id = time.perf_counter(), describe(item).id
+        blockers.begin(self._backend.device(self._backend.index), check_id)
+        self._explainer.begin()
+        self._execute(item)
         verdict = self._verdict
         verdict.duration = time.perf_counter() - began
         if MEASURED in item.stash:
@@ -185,7 +185,20 @@ class Executor:
             verdict.poisoned = True
             if verdict.outcome not in WENT_WRONG:
                 verdict.outcome, verdict.message = "fail", f"the device stopped working: afterwards, {error}"
+        self._explainer.complete(check_id, verdict, is_ours=item.path.is_relative_to(CONFORMANCE))
         return verdict
+
+    def explain(self) -> Explanation:
+        if self._last is None:
+            return Explanation([])
+        with cpu_bypass():
+            return self._explainer.explain(partial(self._execute, self._last))
+
+    def _execute(self, item: pytest.Item) -> None:
+        self._verdict, self._raised = Verdict("error", "the check's body was never called"), False
+        with cpu_bypass():
+            # With no next item every fixture is torn down, so no check depends on another.
+            runtestprotocol(item, log=False, nextitem=None)
 
     def is_sound(self) -> bool:
         """A closer look for damage that a failed check may have left."""

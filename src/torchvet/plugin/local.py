@@ -65,8 +65,10 @@ class LocalRunner:
     def run(self, check: Check, workers: int, reruns: int, rerun_on: Collection[Outcome]) -> list[Verdict]:
         if self._executor is None or self._poisoned:
             return [Verdict("notrun", "the device stopped working, and without isolation it cannot be restarted")]
-        verdict = self._executor.run(self.items[check.id], check_seed(check, self._seed))
-        self._poisoned = verdict.poisoned
+        from torchvet.testing.operators.examiner import Order  # it imports torch
+
+        verdict = self._executor.run(self.items[check.id], Order(check_seed(check, self._seed)))
+        self._poisoned = verdict.poisoned  # a debugger's run is not explained, since that runs a check again
         return [verdict]
 
     def close(self) -> None:

@@ -138,6 +138,8 @@ class ConformanceRun:
                 raise TorchvetError(f"{other.spec} and {pool.spec} are both named {record.adapter!r}")
         if record.device not in self._recorder.devices:  # it may be named twice, as by `xla` and `xla:0`
             self._pools.append(pool)
+            for lane in pool.lanes:
+                lane.record.demonstration = self._is_excused(pool) and record.adapter != "cpu"
             self._recorder.admit(pool)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -268,7 +270,11 @@ class ConformanceRun:
 
     def _relay(self, item: pytest.Item, pool: Pool, check: Check, record: CheckRecord) -> None:
         rerun = self._settings.rerun(pool.spec)
-        relay.relay_check(item, check, record, self._recorder.expectation(record), rerun, self._settings.out)
+        expected = self._recorder.expectation(record)
+        relay.relay_check(item, check, record, expected, rerun, self._settings.out, self._is_excused(pool))
+
+    def _is_excused(self, pool: Pool) -> bool:
+        return pool.spec.source in (self._settings.unasked or ())
 
     def _objections(self) -> Iterator[tuple[str, str, str]]:
         """Each reason, beside the checks' own outcomes, for which the run must not succeed."""
@@ -288,7 +294,7 @@ class ConformanceRun:
                 )
             if self._config.option.collectonly:
                 continue
-            if refused := self._recorder.refused_essentials(record):
+            if not self._is_excused(pool) and (refused := self._recorder.refused_essentials(record)):
                 message = _listing("the backend lacks what ordinary training needs", refused)
                 yield "ordinary_training_is_supported", record.backend, message
             if blocked := self._recorder.blocked_by_unreported_defects(record):
@@ -328,7 +334,10 @@ class ConformanceRun:
         from torchvet.report.terminal import summary
 
         terminalreporter.section("torchvet")
-        terminalreporter.write(summary(self._recorder.devices.values(), colour=terminalreporter.hasmarkup))
+        if self._settings.unasked is None:  # `torchvet run` ends with a summary of its own
+            terminalreporter.write(summary(self._recorder.devices.values(), colour=terminalreporter.hasmarkup))
+        for line in self._recorder.defect_changes():
+            terminalreporter.line(printable(line))
         if not self._recorder.anything_executed():
             terminalreporter.line("No check was executed, so nothing is known.", red=True)
         for pool, count in self._unexpected.items():
@@ -337,7 +346,9 @@ class ConformanceRun:
                     f"{pool.record.backend}: only {MOST_RERUN} of {count} unexpected results were rerun."
                 )
         for name in self._recorder.reasons_to_review:
-            terminalreporter.line(f"Baseline: {printable(name)} has a new outcome and keeps its reason; review it.")
+            terminalreporter.line(
+                f"Baseline: {printable(name)} has a new outcome or defect and keeps its reason; review it."
+            )
         if self._recorder.recalled:
             terminalreporter.line(f"Resumed: {self._recorder.recalled} of these results are from the earlier run.")
         if self._recorder.writer:

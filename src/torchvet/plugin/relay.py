@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 import pytest
 
-from torchvet.results.baseline import Expectation
+from torchvet.results.baseline import Expectation, added_fingerprints
 from torchvet.results.commands import command_line
 from torchvet.results.records import CheckRecord
 from torchvet.results.text import printable
-from torchvet.results.vocabulary import WENT_WRONG
+from torchvet.results.vocabulary import DEFECTS, WENT_WRONG
 from torchvet.runner.messages import Check
 from torchvet.runner.recorder import fails_the_run
 from torchvet.runner.targets import SUITE
@@ -42,10 +42,12 @@ def relay_check(
     expected: Expectation | None,
     rerun: Sequence[str],
     out: Path | None,
+    is_excused: bool,
 ) -> None:
+    """The defects of a backend that `is_excused` do not fail the run."""
     location = check.location(item.name)
     fields: dict[str, Any] = {"outcome": "passed", "longrepr": None}
-    if fails_the_run(record) and record.outcome != "notrun":
+    if fails_the_run(record) and record.outcome != "notrun" and not (is_excused and record.outcome in DEFECTS):
         fields = {
             "outcome": "failed",
             "longrepr": _account(record, expected, [*rerun, check.id]) + _script(record, out),
@@ -54,7 +56,7 @@ def relay_check(
         reason = f"{record.outcome}: {record.message.partition(chr(10))[0]}"
         fields = {"outcome": "skipped", "longrepr": (location[0], check.line + 1, reason)}
         if record.outcome in WENT_WRONG:
-            fields["wasxfail"] = f"in the baseline: {printable(expected.explanation) if expected else reason}"
+            fields["wasxfail"] = f"in the baseline: {printable(expected.explanation)}" if expected else reason
     properties = [("backend", record.backend), ("check", record.id), ("outcome", record.outcome)]
     if record.baseline == "flaky":
         properties.append(("flaky", ", ".join(record.attempts)))
@@ -102,6 +104,7 @@ def _account(record: CheckRecord, expected: Expectation | None, rerun: Sequence[
     if expected:
         reason = f" ({printable(expected.explanation)})" if expected.explanation else ""
         lines.append(f"Baseline: {record.baseline}; it expects {' or '.join(expected.outcomes)}{reason}")
+        lines += [f"New:      {one}" for one in added_fingerprints(expected.defects, record.fingerprints)]
     if details.strip():
         lines += ["Happened:", textwrap.indent(details.strip("\n"), "  ")]
     return "\n".join([*lines, f"Rerun:    {printable(command_line(rerun))}"])

@@ -37,6 +37,8 @@ class Settings:
     out: Path | None
     baseline: Path | None
     required_tiers: list[str]
+    # Under `torchvet run`: the backends that no one asked for, whose defects do not fail the run.
+    unasked: Sequence[str] | None
     option: Any
 
     @classmethod
@@ -75,6 +77,7 @@ class Settings:
             out=Path(option.vet_out) if option.vet_out else None,
             baseline=Path(option.vet_baseline) if option.vet_baseline else None,
             required_tiers=option.vet_require_tier or [],
+            unasked=getattr(config.pluginmanager.get_plugin("torchvet-unasked"), "unasked", None),
             option=option,
         )
 

@@ -19,8 +19,19 @@ from torchvet.errors import TorchvetError
 from torchvet.plugin.collection import ExtraNodes, case_item, describe, register_markers, suite_modules
 from torchvet.plugin.executor import Executor
 from torchvet.results.cases import case_of
-from torchvet.runner.messages import Check, CheckHealth, Health, ListChecks, ListEntries, Listing, RunCheck, Verdict
+from torchvet.runner.messages import (
+    Check,
+    CheckHealth,
+    Explain,
+    Health,
+    ListChecks,
+    ListEntries,
+    Listing,
+    RunCheck,
+    Verdict,
+)
 from torchvet.testing.operators import opinfo
+from torchvet.testing.operators.examiner import Order
 from torchvet.worker.limits import Limits
 from torchvet.worker.link import Link, Message
 from torchvet.worker.worker_main import collector_paused
@@ -98,6 +109,7 @@ class WorkerSession:
                 ListChecks: lambda _: listing,
                 ListEntries: lambda _: _read_opinfo(),
                 CheckHealth: lambda _: Health(self._executor.is_sound()),
+                Explain: lambda _: self._executor.explain(),
                 RunCheck: lambda request: skipped.get(request.id) or self._run(items, request),
             }
         )
@@ -112,7 +124,7 @@ class WorkerSession:
             self._workers = request.workers
             torch.set_num_threads(max(1, self._threads // request.workers))
         with features.announced_to(lambda feature: self._link.send({"trying": feature})):
-            return self._executor.run(item, request.seed, request.died_at)
+            return self._executor.run(item, Order(request.seed, request.died_at, request.shrinks))
 
 
 def _read_opinfo() -> Listing:

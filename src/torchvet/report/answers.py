@@ -8,15 +8,18 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from torchvet.analysis import tiers
+from torchvet.analysis.assessment import USES, Assessment
 from torchvet.analysis.columns import Column
+from torchvet.analysis.defects import Defect
 from torchvet.analysis.matrix import Matrix
 from torchvet.errors import clipped
 from torchvet.report import sentences
 from torchvet.results.records import BenchRecord
-from torchvet.results.vocabulary import WENT_WRONG
 
 Tone = Literal["good", "bad", "doubt", "none"]
 _MOST_NAMED = 3
+_MOST_DEFECTS = 5
+_BASIC = "For basic models"
 _FURTHER_TIERS = {"mixed-precision": "in mixed precision", "multi-device": "on several devices"}
 
 
@@ -34,20 +37,84 @@ def can_train(matrix: Matrix, column: Column) -> Answer:
         return Answer("none", state.capitalize(), reason)
     if column.backend.is_cpu_alias:
         return Answer("doubt", "Not established", "Its tensors are on the CPU, so no device was checked.")
-    results = matrix.tiers[column]
-    tier = results["training"]
+    assessment = matrix.assessments[column]
+    answer = about_training(assessment)
+    if answer.headline.startswith(("Yes", _BASIC)) and (evidence := contradiction(column, "float32")):
+        return Answer("doubt", "In doubt", f"{answer.detail} But {evidence}.")
+    if answer.tone == "good" and (evidence := contradiction(column, "autocast")):
+        return Answer("doubt", "Yes, except in mixed precision", f"{answer.detail} But {evidence}.")
+    return answer
+
+
+def about_training(assessment: Assessment) -> Answer:
+    """From the table of models. It is a plain "Yes" only if all of that is right, and nothing harmful is known."""
+    if assessment.version == 1:
+        return _without_models(assessment)
+    status, works = assessment.tiers["training"], _what_works(assessment)
+    named = worst_for_models(assessment)
+    if status == "not earned":
+        return Answer("bad", "No", f"{works} {_worst(named)}".strip())
+    if status == "not established":
+        unrun = [one for one in assessment.first_tiers["training"].blockers.values() if one in tiers.SILENT]
+        missing = f" {len(unrun)} of the basic checks did not run." * bool(unrun)
+        return Answer("doubt", "Not established", f"{works}{missing} {_worst(named)}".strip())
+    if named:
+        more = len(assessment.defects) - len(named)
+        rest = f" It has {more:,} more defect{'s' * (more > 1)}." * bool(more)
+        return Answer("doubt", f"Yes, except: {'; '.join(one.title for one in named)}", works + rest)
+    if status != "earned":
+        return Answer("doubt", "Yes, except for some models", works)
+    if (mixed := assessment.tiers["mixed-precision"]) != "earned":
+        how = "that mixed precision was not tried" if mixed == "not established" else "in mixed precision"
+        return Answer("doubt", f"Yes, except {how}", works)
+    count = len(assessment.defects)
+    minor = f" It has {count:,} minor defect{'s' * (count > 1)}, which none of them meets."
+    return Answer("good", "Yes", works + minor * bool(count))
+
+
+def worst_for_models(assessment: Assessment) -> list[Defect]:
+    """What float32 models meet comes first, with at least one defect that stops a model if there is any."""
+    cells = assessment.models.values()
+    in_float32 = {one for own in cells for use in USES[:2] for one in own[use].defects}
+    in_basics = set(assessment.behind(tiers.members("training")))
+    in_mixed = {one for own in cells for one in own["mixed-precision"].defects}
+    harmful = {one for one in assessment.defects if one.kind in ("wrong", "crash", "hang", "leak")}
+    ranked = [one for part in (in_float32, in_basics, in_mixed, harmful) for one in assessment.defects if one in part]
+    named = list(dict.fromkeys(ranked))[:_MOST_DEFECTS]
+    stopping = [one for one in ranked if one in in_float32 and one.kind != "wrong"]
+    return [*named[:-1], stopping[0]] if stopping and stopping[0] not in named else named
+
+
+def _worst(defects: list[Defect]) -> str:
+    return f"The worst: {'; '.join(one.title for one in defects[:_MOST_NAMED])}." if defects else ""
+
+
+def _what_works(assessment: Assessment) -> str:
+    total, (inferring, training, mixed) = len(assessment.models), map(assessment.right_models, USES)
+    if len(inferring) == len(training) == len(mixed) == total:
+        return f"All {total} built-in models are right in inference, in training and in mixed precision."
+    names = f" ({', '.join(training)})" if 0 < len(training) < total else ""
+    untried = sum(any(cell.status == "not tried" for cell in own.values()) for own in assessment.models.values())
+    return (
+        f"Of {total} built-in models, {len(training)} train right{names}, {len(inferring)} are right in inference, "
+        f"and {len(mixed)} in mixed precision." + f" {untried} were not tried in full." * bool(untried)
+    )
+
+
+def _without_models(assessment: Assessment) -> Answer:
+    """The tiers of version 1 speak only for an MLP, a CNN and a transformer."""
+    results = assessment.first_tiers
+    tier, worst = results["training"], _worst(worst_for_models(assessment))
     if not tier.earned:
-        detail = _about_blockers(tier) + " Inference is earned." * results["inference"].earned
+        detail = f"{_about_blockers(tier)}{' Inference is earned.' * results['inference'].earned} {worst}".strip()
         return (
             Answer("bad", "No", detail) if tier.status == "not earned" else Answer("doubt", "Not established", detail)
         )
-    if evidence := contradiction(column, "float32"):
-        return Answer("doubt", "In doubt", f"Its checks pass, but {evidence}.")
-    earned = [name for name in _FURTHER_TIERS if results[name].earned]
-    doubted = ["mixed-precision"] if contradiction(column, "autocast") else []
-    further = " and ".join(_FURTHER_TIERS[name] for name in earned if name not in doubted)
-    parts = [f"Also {further}." if further else "In float32, on one device.", _other_trouble(matrix, column)]
-    return Answer("good", "Yes", " ".join(filter(None, parts)))
+    further = " and ".join(words for name, words in _FURTHER_TIERS.items() if results[name].earned)
+    detail = f"An MLP, a CNN and a transformer train right{f', also {further}' * bool(further)}."
+    return Answer(
+        "doubt", _BASIC, f"{detail} The built-in models were not tried: they need level standard. {worst}".strip()
+    )
 
 
 def _about_blockers(tier: tiers.TierResult) -> str:
@@ -79,21 +146,28 @@ def is_worth_it(matrix: Matrix, column: Column) -> Answer:
     if not ladders:
         return Answer("none", "Not measured", "These results hold no benchmark of training.")
     if winners := [ladder for ladder in ladders if ladder.winning]:
-        return _about_wins(winners, len(ladders), can_train(matrix, column).tone == "good")
+        is_earned = matrix.assessments[column].tiers["training"] == "earned"
+        return _about_wins(winners, len(ladders), is_earned and not contradiction(column, "float32"))
     timed = [rung for ladder in ladders for rung in ladder.rungs if rung.speedup]
     if not timed:
         return Answer("bad", "No", "No training step could be timed: each failed or was wrong.")
     speedups = [speedup for ladder in ladders for speedup in ladder.speedups]
     span = " to ".join(dict.fromkeys(map(sentences.factor, (min(speedups), max(speedups)))))
     untimed = [_name(ladder.rungs[0]) for ladder in ladders if not ladder.speedups]
-    figures = f"up to size {max(rung.size for rung in timed)}: {span} the CPU's speed."
+    tops = [f"{_name(ladder.rungs[0])} {_top(ladder)}" for ladder in ladders if ladder.speedups]
+    figures = f"at {span} the CPU's speed. Timed: {'; '.join(tops)}."
     figures += f" It failed on {_some(untimed)}." if untimed else ""
     if any(rung.verdict != "slower" for rung in timed):
         return Answer("doubt", "No clear win", f"Never clearly faster, {figures}")
     # Every GPU loses on a small enough model, so only ladders that stopped for good say no.
     if all(ladder.rungs[-1].stopped == "never" for ladder in ladders if ladder.speedups):
-        return Answer("bad", "No", f"Slower, and not catching up, {figures}")
+        return Answer("bad", "No", f"Slower, and the gap in time grows with the size, {figures}")
     return Answer("doubt", "Not at these sizes", f"Slower at every size timed, {figures}")
+
+
+def _top(ladder: Ladder) -> str:
+    timed = [rung for rung in ladder.rungs if rung.speedup]
+    return f"{'up to' if len(timed) > 1 else 'only at'} size {timed[-1].size}"
 
 
 def _name(rung: BenchRecord) -> str:
@@ -108,15 +182,6 @@ def _about_wins(winners: list[Ladder], tried: int, is_sound: bool) -> Answer:
     if not is_sound:
         return Answer("doubt", "Faster, but not shown to be right", detail)
     return Answer("good", "Yes" if len(winners) == tried else "For some models", detail)
-
-
-def _other_trouble(matrix: Matrix, column: Column) -> str:
-    """A tier asks for ordinary models only, so a leak or a wrong operator must still be said."""
-    wrong = {area: sum(counts[one] for one in WENT_WRONG) for area, counts in matrix.counts[column].items()}
-    areas = [area for area in matrix.areas if wrong.get(area)]
-    areas.sort(key=lambda area: area not in ("leaks", "freezes", "training"))
-    total = sum(wrong.values())
-    return f"But {total:,} other check{'s' * (total > 1)} went wrong, in {_some(areas)}." if total else ""
 
 
 def _some(names: list[str]) -> str:

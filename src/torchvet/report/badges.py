@@ -32,20 +32,24 @@ def badges(matrix: Matrix) -> dict[str, str]:
 
 def _verdict(matrix: Matrix, column: Column) -> tuple[float, str, str]:
     """A rank, by which the worst is the least; then the words and the colour."""
-    state, results = matrix.state(column), matrix.tiers[column]
+    state, results = matrix.state(column), matrix.assessments[column].tiers
     if not column.backend.available:
         return 0, state, _RED if state in ("broken", "wrong") else _GREY
-    if results["inference"].status == "not earned":
+    if results["inference"] == "not earned":
         return 0, "no tier earned", _RED
-    if not results["inference"].earned:
+    if results["inference"] == "not established":
         return 1, "not established", _AMBER
     if answers.contradiction(column, "float32") or answers.contradiction(column, "autocast"):
         return 1, "in doubt", _AMBER
-    earned = [name for name, tier in results.items() if tier.earned]
-    words = " + ".join(earned[1:]) or ("inference only" if results["training"].status == "not earned" else "inference")
+    earned = [name for name, status in results.items() if status.startswith("earned")]
+    words = " + ".join(earned[1:]) or ("inference only" if results["training"] == "not earned" else "inference")
+    has_exceptions = answers.can_train(matrix, column).headline.startswith("Yes, except:")
+    if has_exceptions or any(results[name] != "earned" for name in earned):
+        return len(earned) + 0.25, f"{words}, with exceptions", _AMBER
     if state != "finished":
         return len(earned) + 0.5, f"{words} ({state})", _AMBER
-    return len(earned) + 1, words, _GREEN if results["training"].earned else _BLUE
+    # Green needs the built-in models.
+    return len(earned) + 1, words, _GREEN if "training" in earned and matrix.assessments[column].version > 1 else _BLUE
 
 
 def _badge(name: str, message: str, colour: str) -> str:

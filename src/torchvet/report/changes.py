@@ -37,7 +37,7 @@ def as_markdown(comparisons: Sequence[Comparison], most: int | None) -> str:
         yield f"# torchvet diff\n\n**{_verdict(comparisons)}**"
         yield from table(["Backend", "Changes"], [[text(_title(one)), _tally(one)] for one in comparisons])
         for one in sorted(comparisons, key=lambda one: not regressions([one])):
-            if one.changes or _notes(one):
+            if one.changes or one.defects or _notes(one):
                 yield f"\n## {text(_title(one))}"
                 yield from (f"\nNote: {text(note)}" for note in _notes(one))
             for heading, shown, more in _groups(one, most):
@@ -55,6 +55,7 @@ def as_json(comparisons: Sequence[Comparison]) -> str:
             "new": one.new and one.new.name,
             "compared": one.compared,
             "notes": _notes(one),
+            "defects": [change._asdict() for change in one.defects],
             "changes": [change._asdict() for change in one.changes],
         }
         for one in comparisons
@@ -78,7 +79,7 @@ def _title(one: Comparison) -> str:
 
 
 def _tally(one: Comparison) -> str:
-    counts = Counter(change.kind for change in one.changes)
+    counts = Counter(change.kind for change in (*one.defects, *one.changes))
     if counts:
         return ", ".join(f"{counts[kind]:,} {kind}" for kind in KINDS if counts[kind])
     return f"no change in {one.compared:,} results" if one.compared else "nothing to compare"
@@ -105,7 +106,8 @@ def _notes(one: Comparison) -> list[str]:
 
 def _groups(one: Comparison, most: int | None) -> Iterator[tuple[str, list[Change], int]]:
     """A heading, the changes to show, and the number left out."""
-    for (kind, is_regression), group in groupby(one.changes, key=lambda change: (change.kind, change.is_regression)):
+    every = (*one.defects, *one.changes)
+    for (kind, is_regression), group in groupby(every, key=lambda change: (change.kind, change.is_regression)):
         changes = list(group)
         shown = changes[:most]
         heading = f"{kind.upper() if is_regression else kind.capitalize()} ({len(changes):,})"

@@ -18,6 +18,8 @@ from torchvet.results.vocabulary import TIERS, WENT_WRONG, Outcome
 
 HEADING = "# torchvet matrix"
 _MOST_FAILURES = 20
+_MOST_DEFECTS = 10
+_MOST_HEADLINE = 1200
 # More would not fit a screen, and go into a further table.
 _COLUMNS_A_TABLE = 8
 # GitHub takes 1 MiB from a step. The rest is left for what the step adds.
@@ -33,11 +35,13 @@ def _lines(matrix: Matrix) -> Iterator[str]:
     yield HEADING
     yield from (f"\n**Note:** {text(notice)}" for notice in matrix.notices)
     yield from table(["Backend", "Can I train on it?", "Is it worth it?"], _answers(matrix))
+    yield from _models(matrix)
+    yield from _defects(matrix)
     yield from _diagnoses(matrix)
     yield "\n## Checks"
     for columns in _in_tables(matrix.columns):
         yield from _conformance(matrix, columns)
-    yield f"\nOnly **pass** counts as a pass. Tiers are those of version {tiers.version()}."
+    yield "\nOnly **pass** counts as a pass. Tiers are of version 2 where the built-in models were tried."
     yield from _operators(matrix)
     yield from _speed([column for column in matrix.columns if column.benches])
     for column in matrix.columns:
@@ -49,7 +53,35 @@ def _answers(matrix: Matrix) -> Iterator[list[str]]:
         both = (answers.can_train(matrix, column), answers.is_worth_it(matrix, column))
         state = matrix.state(column)
         caveat = f", **{state}**" if state in ("cut short", "incomplete") else ""
-        yield [text(column.title) + caveat, *(f"**{answer.headline}.** {text(answer.detail)}" for answer in both)]
+        yield [
+            text(column.title) + caveat,
+            *(f"**{text(answer.headline, _MOST_HEADLINE)}.** {text(answer.detail, _MOST_HEADLINE)}" for answer in both),
+        ]
+
+
+def _models(matrix: Matrix) -> Iterator[str]:
+    tried = [column for column in matrix.columns if matrix.assessments[column].version > 1]
+    yield from ["\n## Models\n\nEach cell is inference / training / mixed precision."] if tried else []
+    for columns in _in_tables(tried):
+        tables = [matrix.assessments[column].models for column in columns]
+        rows = [
+            [text(model), *(" / ".join(cell.status for cell in own.get(model, {}).values()) for own in tables)]
+            for model in dict.fromkeys(model for own in tables for model in own)
+        ]
+        yield from table(["Model", *(text(column.title) for column in columns)], rows)
+
+
+def _defects(matrix: Matrix) -> Iterator[str]:
+    for column in matrix.columns:
+        if defects := matrix.assessments[column].defects:
+            yield f"\n## Defects of {text(column.title)}"
+            rows = [
+                [one.kind, text(one.title), text(", ".join(one.models)), f"{len(one.checks):,}", text(one.workaround)]
+                for one in defects[:_MOST_DEFECTS]
+            ]
+            yield from table(["Kind", "Defect", "Models", "Checks", "Workaround"], rows)
+            if len(defects) > _MOST_DEFECTS:
+                yield f"\nThe HTML page has {len(defects) - _MOST_DEFECTS:,} more."
 
 
 def _diagnoses(matrix: Matrix) -> Iterator[str]:
@@ -68,7 +100,8 @@ def _conformance(matrix: Matrix, columns: Sequence[Column]) -> Iterator[str]:
         ["System", *(text(column.os or "unknown") for column in columns)],
         ["Run", *(_state(matrix, column) for column in columns)],
         ["Scope", *(column.scope or "none" for column in columns)],
-        *([f"Tier: {name}", *(matrix.tiers[column][name].status for column in columns)] for name in TIERS),
+        ["Version of tiers", *(str(matrix.assessments[column].version) for column in columns)],
+        *([f"Tier: {name}", *(matrix.assessments[column].tiers[name] for column in columns)] for name in TIERS),
         *([text(area), *(_cell(matrix.counts[column].get(area)) for column in columns)] for area in matrix.areas),
     ]
     return table(["", *(text(column.title) for column in columns)], rows)
@@ -161,9 +194,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]
         yield f"| {' | '.join(cells)} |"
 
 
-def text(raw: str) -> str:
+def text(raw: str, most: int = 300) -> str:
     """Text from a backend, on one line and with nothing left that Markdown or HTML would act on."""
-    line = clipped(" ".join(printable(raw).split()))
+    line = clipped(" ".join(printable(raw).split()), most)
     line = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     # An underscore inside a word is no emphasis, and check ids read better without the backslashes.
     return re.sub(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", line)

@@ -14,12 +14,30 @@ _MOST_BLOCKERS = 5
 _MOST_SHARDS = 4
 STOPS: dict[Stop, str] = {
     "faster": "the device was faster at two sizes in a row",
-    "never": "the device was slower at two sizes in a row, and fell further behind",
+    "never": "the device was slower at two sizes in a row, and the time that it loses in each step grew with the size",
     "budget": "the next size would break the time budget",
     "memory": "out of memory",
     "failure": "the last size failed",
     "top": "that was the last size",
 }
+
+
+# What grows with a built-in workload's size, and how much of it there is at size 1.
+_SIZES = {
+    "mlp": ("width", 64, 16),
+    "cnn": ("channels", 8, 2),
+    "transformer": ("width", 32, 2),
+    "lstm": ("width", 32, 8),
+    "dataloader": ("width", 64, 16),
+}
+
+
+def size_in_words(workload: str, size: int) -> str:
+    """Empty for a workload of the user's, or a raw figure."""
+    if workload not in _SIZES:
+        return ""
+    name, width, batch = _SIZES[workload]
+    return f"{name} {width * size:,}, batch {batch * size:,}"
 
 
 def versions(backend: BackendRecord) -> str:

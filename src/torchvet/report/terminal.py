@@ -13,8 +13,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from torchvet.analysis import tiers
+from torchvet.analysis.assessment import Assessment
 from torchvet.report import sentences
+from torchvet.report.defect_list import worst_defects
 from torchvet.results import cases
 from torchvet.results.reader import DeviceResults
 from torchvet.results.records import BackendRecord, BenchRecord
@@ -23,6 +24,7 @@ from torchvet.results.vocabulary import OUTCOMES, WENT_WRONG, Outcome, area_orde
 
 _STYLES: dict[Outcome, str] = {"pass": "green", "notrun": "yellow", **dict.fromkeys(WENT_WRONG, "bold red")}
 _TIER_STYLES = {"earned": "green", "not earned": "red", "not established": "yellow"}
+_FORMS = {cases.COMBINED: "under combined conditions", cases.INVALID: "on invalid arguments"}
 _COLUMNS = ("size", "CPU step", "device step", "device rate", "cold start", "paid back", "peak memory")
 
 
@@ -46,8 +48,19 @@ def summary(devices: Iterable[DeviceResults], *, colour: bool) -> str:
                     console.print(
                         Text(f"Flaky: {printable(check.id)} ({', '.join(check.attempts)})", "yellow"), soft_wrap=True
                     )
-            for tier in tiers.assess(device.backend, device.checks).values():
-                console.print(Text(f"Tier {sentences.tier_sentence(tier)}", _TIER_STYLES[tier.status]), soft_wrap=True)
+            assessment = Assessment.of(device)
+            for name, status in assessment.tiers.items():
+                words = (
+                    f"{name}: {status}"
+                    if assessment.version > 1
+                    else sentences.tier_sentence(assessment.first_tiers[name])
+                )
+                console.print(Text(f"Tier {words}", _TIER_STYLES.get(status, "yellow")), soft_wrap=True)
+            if assessment.version > 1:
+                earned = [name for name, tier in assessment.first_tiers.items() if tier.earned]
+                console.print(Text(f"Tiers of version 1, which --require-tier takes: {', '.join(earned) or 'none'}"))
+            for line in worst_defects(assessment.defects):
+                console.print(Text(line), soft_wrap=True)
         console.print()
     return output.getvalue()
 
@@ -58,7 +71,7 @@ def _operator_lines(device: DeviceResults) -> Iterator[str]:
         by_dtype.setdefault(dtype, Counter())[support] += 1
     for dtype, counts in by_dtype.items():
         parts = [f"{counts[name]} {cases.MEANINGS[name]}" for name in reversed(cases.SUPPORT) if counts[name]]
-        yield f"Operators in {dtype}: {'; '.join(parts)}"
+        yield f"Operators {_FORMS.get(dtype, f'in {dtype}')}: {'; '.join(parts)}"
 
 
 def _area_table(areas: dict[str, Counter[Outcome]]) -> Table:

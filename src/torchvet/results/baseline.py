@@ -24,7 +24,7 @@ from torchvet.results.writer import replace_file
 _SYSTEMS = {"linux": "linux", "windows": "windows", "macos": "macos", "darwin": "macos"}
 _NUMBER = re.compile(r"\d+(?:\.\d+)*")
 _COMPARISONS = ("<", ">", "=", "!", "~")
-FORMAT = 1
+FORMAT = 2
 # `error` and `notrun` say nothing about a backend, so they cannot be expected of it.
 Expectable = Literal["pass", "fail", "unsupported", "crash", "timeout", "skip"]
 _EXPECTABLE: tuple[Expectable, ...] = get_args(Expectable)
@@ -127,6 +127,8 @@ class Expectation(BaseModel):
     reason: str = ""
     # The first line of the message, noted by an update where there is no reason.
     seen: str = ""
+    # The fingerprints of what goes wrong in the check. Without any, only the outcome is compared.
+    defects: list[str] = []
 
     @property
     def explanation(self) -> str:
@@ -147,7 +149,7 @@ class Entry(Expectation):
 class Baseline(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     backends: dict[str, dict[str, Entry]] = {}
 
     @classmethod
@@ -175,7 +177,12 @@ class Baseline(BaseModel):
             ]
             sections.append(f"    {_json(backend)}: {{\n" + ",\n".join(lines) + "\n    }")
         body = ",\n".join(sections)
-        replace_file(path, f'{{\n  "format": {FORMAT},\n  "backends": {{\n{body}\n  }}\n}}\n')
+        # Without defects, an earlier release can still read it.
+        every = (
+            one for entries in self.backends.values() for entry in entries.values() for one in (entry, *entry.when)
+        )
+        version = FORMAT if any(one.defects for one in every) else 1
+        replace_file(path, f'{{\n  "format": {version},\n  "backends": {{\n{body}\n  }}\n}}\n')
 
     def section(self, backend: BackendRecord) -> dict[str, Entry] | None:
         """A section for `dml:1` comes before one for `dml`."""
@@ -214,12 +221,19 @@ class Baseline(BaseModel):
                 continue
             outcomes = [outcome for outcome in _EXPECTABLE if outcome in (check.outcome, *check.attempts)]
             seen = "" if check.outcome == "pass" else clipped(nameless(check.message.partition("\n")[0]))
-            entry = entries.setdefault(check.id, Entry(outcomes=outcomes, seen=seen))
+            defects = list(check.fingerprints)
+            entry = entries.setdefault(check.id, Entry(outcomes=outcomes, seen=seen, defects=defects))
             expected = entry.under(setting)
-            if set(outcomes) <= set(expected.outcomes):
-                continue
+            is_allowed = set(outcomes) <= set(expected.outcomes)
+            has_more = bool(added_fingerprints(expected.defects, defects))
             if pins and not (isinstance(expected, Variant) and pins.items() <= expected.named().items()):
-                entry.when.insert(0, Variant(outcomes=outcomes, seen=seen, **pins))
+                if has_more or not is_allowed:
+                    entry.when.insert(0, Variant(outcomes=outcomes, seen=seen, defects=defects, **pins))
+                continue
+            # A check that may have several outcomes keeps the defects of the others.
+            expected.defects = sorted({*defects, *expected.defects * (is_allowed and len(expected.outcomes) > 1)})
+            if is_allowed:
+                to_review += [check.id] * bool(has_more and expected.reason)
                 continue
             expected.outcomes, expected.seen = outcomes, "" if expected.reason else seen
             if expected.reason:
@@ -228,13 +242,23 @@ class Baseline(BaseModel):
         return to_review
 
 
-def standing(expected: Expectation | None, outcome: Outcome, attempts: Collection[Outcome] = ()) -> Standing:
+def added_fingerprints(known: Collection[str], found: Collection[str]) -> list[str]:
+    """Earlier releases stored none, and then nothing can be told."""
+    return sorted(set(found) - set(known)) if known else []
+
+
+def standing(
+    expected: Expectation | None,
+    outcome: Outcome,
+    attempts: Collection[Outcome] = (),
+    fingerprints: Collection[str] = (),
+) -> Standing:
     if len(set(attempts)) > 1 and not (expected and set(attempts) <= set(expected.outcomes)):
         return "flaky"
     if expected is None:
         return "new"
     if outcome in expected.outcomes:
-        return "expected"
+        return "regressed" if added_fingerprints(expected.defects, fingerprints) else "expected"
     return "improved" if outcome == "pass" else "regressed"
 
 

@@ -1,16 +1,24 @@
-"""The ids of the checks of OpInfo's entries, and what their outcomes say of each operator and dtype."""
+"""The ids of the checks of OpInfo's entries and of models, and what their outcomes say of each operator and dtype."""
 
 from __future__ import annotations
 
+import gzip
+import json
 import re
 from collections.abc import Iterable
+from functools import cache
 from typing import Literal, NamedTuple, get_args
 
+from torchvet.bundled import CONFORMANCE
 from torchvet.results.records import CheckRecord
 
 AREA = "operators"
 # The checks that replay the calls of real models. A case is MODEL-MODE-PRECISION.
 RECORDED = "models::test_calls"
+# JSON lines: the versions that recorded it; the names of the cases; each case's calls, by number; then the calls.
+RECORDED_PATH = CONFORMANCE / "models" / "calls.jsonl.gz"
+# The map's columns for checks that have no dtype of their own.
+COMBINED, INVALID = "combined", "invalid"
 Form = Literal["forward", "backward", "out", "in_place", "non_finite", "errors"]
 FORMS: tuple[Form, ...] = get_args(Form)
 # From the worst to the best. `unknown` is a right answer from a backend that gives no signal of fallbacks.
@@ -65,6 +73,28 @@ def case_of(check_id: str) -> Case | None:
     return Case(TEMPLATES[template], match[1], match[2] or "", bool(match[3])) if match else None
 
 
+@cache
+def recorded_cases() -> list[str]:
+    """MODEL-MODE-PRECISION. Each worker collects these, so the calls are not read."""
+    with gzip.open(RECORDED_PATH, "rt", encoding="utf-8") as file:
+        file.readline()
+        return list(json.loads(file.readline()))
+
+
+def scenario_of(check_id: str) -> tuple[str, str, str] | None:
+    """The model, mode and precision of a check of recorded calls."""
+    match = re.fullmatch(rf"{RECORDED}\[(\w+)-(\w+)-(\w+)\]", check_id) if check_id.startswith(RECORDED) else None
+    return (match[1], match[2], match[3]) if match else None
+
+
+def map_entry(check_id: str) -> tuple[str, str] | None:
+    """The row and the column of the operator map in which a check counts."""
+    if case := case_of(check_id):
+        return case.operator, case.dtype or INVALID
+    family = re.fullmatch(rf"{AREA}::test_(?:pairs|triples)\[(.+)\]", check_id)
+    return (family[1], COMBINED) if family else None
+
+
 def support(check: CheckRecord) -> Support:
     if check.outcome == "pass":
         placement = check.measured.get("placement")
@@ -79,8 +109,7 @@ def support_map(checks: Iterable[CheckRecord]) -> dict[tuple[str, str], Support]
     worst: dict[tuple[str, str], Support] = {}
     skipped: dict[tuple[str, str], Support] = {}
     for check in checks:
-        case = case_of(check.id) if check.area == AREA else None
-        if case and case.dtype:
-            table, key = skipped if check.outcome == "skip" else worst, (case.operator, case.dtype)
+        if check.area == AREA and (key := map_entry(check.id)):
+            table = skipped if check.outcome == "skip" else worst
             table[key] = min(table.get(key, "device"), support(check), key=SUPPORT.index)
     return skipped | worst

@@ -7,6 +7,7 @@ import platform
 import re
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 from torchvet.results.records import (
     BackendRecord,
@@ -16,6 +17,7 @@ from torchvet.results.records import (
     FindingRecord,
     Record,
     RunRecord,
+    Symptom,
 )
 from torchvet.results.text import anonymous, map_text
 
@@ -32,6 +34,8 @@ def publishable(record: Record) -> Record:
     changes: dict[str, object] = {}
     if isinstance(record, CheckRecord | BenchRecord | FindingRecord) and record.message:
         changes["message"] = _shortened(nameless(record.message))
+    if isinstance(record, CheckRecord) and record.symptoms:
+        changes["symptoms"] = tuple(Symptom(**nameless_symptom(one.model_dump())) for one in record.symptoms)
     if isinstance(record, FindingRecord):
         changes["evidence"] = _shortened(nameless(record.evidence))
     if isinstance(record, FindingRecord | DiagnosisRecord):
@@ -41,11 +45,16 @@ def publishable(record: Record) -> Record:
     elif isinstance(record, CheckRecord | FindingRecord):
         changes |= {"measured": map_text(record.measured, nameless), "reproducer": nameless_paths(record.reproducer)}
     elif isinstance(record, BackendRecord):
+        changes["loading"] = nameless_paths(record.loading)
         changes["reason"] = _shortened(nameless(record.reason))
         changes["adapter_file"] = record.adapter_file and nameless_paths(record.adapter_file)
     elif isinstance(record, RunRecord):
         changes["options"] = map_text(record.options, nameless_paths)
     return record.model_copy(update=changes)
+
+
+def nameless_symptom(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"message": nameless(fields["message"]), "reproducer": nameless_paths(fields["reproducer"])}
 
 
 def nameless(text: str) -> str:

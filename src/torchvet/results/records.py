@@ -6,7 +6,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from torchvet.results.vocabulary import Cause, Failure, Family, FindingKind, Outcome, Problem, Standing, Stop, Work
+from torchvet.results.vocabulary import (
+    Cause,
+    DefectKind,
+    Failure,
+    Family,
+    FindingKind,
+    Outcome,
+    Problem,
+    Standing,
+    Stop,
+    Work,
+)
 
 FORMAT = 1
 
@@ -48,6 +59,8 @@ class BackendRecord(_Record):
     # The adapter's file, if it was named by one.
     adapter_file: str | None = None
     simulated: bool = False
+    # `torchvet run` checked it only to show what a verdict looks like.
+    demonstration: bool = False
     # What stood in for the real system, such as "under Wine, in software". Such timings make no rules.
     emulation: str = ""
     # Of a fleet's node. Otherwise it is the run's.
@@ -63,6 +76,8 @@ class BackendRecord(_Record):
     float32_precision: dict[str, str] | None = None
     # The number of checks selected in each area, by which a run that was cut short shows its gaps.
     planned: dict[str, Count] = {}
+    # Lines of Python that load the backend and set DEVICE, for the scripts of defects.
+    loading: str = ""
 
     @property
     def adapter(self) -> str:
@@ -84,7 +99,30 @@ class BackendRecord(_Record):
     @property
     def caveat(self) -> str:
         """What must stand beside the backend's name wherever its results are shown."""
-        return ", ".join(filter(None, ["simulated" * self.simulated, "on the CPU" * self.is_cpu_alias, self.emulation]))
+        flags = {"simulated": self.simulated, "on the CPU": self.is_cpu_alias, "a demonstration": self.demonstration}
+        return ", ".join(filter(None, [*(words for words, holds in flags.items() if holds), self.emulation]))
+
+
+class Symptom(BaseModel):
+    """One way in which a check went wrong. Symptoms of one cause, from any checks, make a defect."""
+
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+    kind: DefectKind
+    # The error that was raised, or what is wrong.
+    message: str
+    subcase: str = ""
+    # The function to blame, if a single call shows the symptom; and the kernel below it, if that was found.
+    operator: str = ""
+    kernel: str = ""
+    # What is wrong with the call's answer, such as its `values` or its `form`.
+    effect: str = ""
+    # The facts without which the call is right. Unless they were `narrowed` by trying, they are a guess.
+    conditions: list[str] = []
+    narrowed: bool = False
+    # The facts of each call that went wrong in this way, and a script for the smallest.
+    calls: list[str] = []
+    reproducer: str = ""
 
 
 class CheckRecord(_Record):
@@ -107,6 +145,11 @@ class CheckRecord(_Record):
     reproduced: bool | None = None
     # A standalone script that shows an operator's failure.
     reproducer: str = ""
+    symptoms: tuple[Symptom, ...] = ()
+    # A name for each thing that went wrong, which stays the same from run to run.
+    fingerprints: tuple[str, ...] = ()
+    # The facts of the calls that were right, except those that the same worker has reported before.
+    right_calls: tuple[str, ...] = ()
 
 
 class WorkFields(BaseModel):

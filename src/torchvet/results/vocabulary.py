@@ -13,6 +13,10 @@ SEVERITY: tuple[Outcome, ...] = ("notrun", "skip", "pass", "unsupported", "error
 # How an outcome compares with a baseline. `flaky` needs none: reruns of the check differed.
 Standing = Literal["expected", "regressed", "improved", "flaky", "new"]
 
+# What a defect does, the worst first.
+DefectKind = Literal["wrong", "crash", "hang", "leak", "raises", "missing", "lenient"]
+DEFECT_KINDS: tuple[DefectKind, ...] = get_args(DefectKind)
+
 # Why a backend is unavailable. Only an absent one may be passed over.
 Problem = Literal["absent", "broken", "wrong"]
 

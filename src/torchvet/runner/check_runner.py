@@ -15,8 +15,9 @@ from torchvet.backend.registry import Spec
 from torchvet.errors import BackendUnavailable
 from torchvet.results.cases import RECORDED, case_of
 from torchvet.results.records import BackendRecord
+from torchvet.results.symptoms import from_message
 from torchvet.results.vocabulary import DEFECTS, WENT_WRONG, Outcome
-from torchvet.runner.messages import Check, CheckHealth, ListChecks, ListEntries, RunCheck, Verdict
+from torchvet.runner.messages import Check, CheckHealth, Explain, ListChecks, ListEntries, RunCheck, Verdict
 from torchvet.runner.targets import Targets
 from torchvet.testing.operators.catalogue import Entry, entries_of
 from torchvet.worker.limits import Limits
@@ -69,6 +70,8 @@ class CheckRunner:
         self.worker.record = known or self.worker.record
         self.seed, self._limits, self._echo = seed, limits, echo
         self.last_passed: Check | None = None
+        # Whether the causes of a failure are looked for.
+        self.explains = True
         # The child that has run a check, and the one that has imported OpInfo.
         self._used: object = None
         self._with_opinfo: object = None
@@ -109,7 +112,7 @@ class CheckRunner:
         self._workers, self.worker.limits = workers, self._limits.shared_by(workers)
         if self._deaths >= MOST_DEATHS:
             self._consider_giving_up()
-        first = self._attempt(check)
+        first = self._attempt(check, explains=self.explains)
         if first.outcome == "notrun" and self.worker.was_wrong:  # another worker must not pass it in silence
             first.outcome, self.worker.was_wrong = "fail", False
         verdicts = [first]
@@ -132,6 +135,8 @@ class CheckRunner:
                 first.reproduced = first.outcome in DEFECTS or None
                 break
             verdicts.append(again)
+        for again in verdicts[1:]:
+            again.symptoms = first.symptoms if again.fingerprints == first.fingerprints else again.symptoms
         defects = [verdict for verdict in verdicts if verdict.outcome in DEFECTS]
         for verdict in defects if len(verdicts) > 1 else ():
             verdict.reproduced = len(defects) > 1
@@ -167,36 +172,63 @@ class CheckRunner:
             except CannotCollect as error:
                 self.give_up(str(error))
 
-    def _attempt(self, check: Check, died_at: int | None = None) -> Verdict:
+    def _attempt(
+        self, check: Check, died_at: int | None = None, *, explains: bool = False, shrinks: bool = True
+    ) -> Verdict:
         try:
             self._prepare_for(check)
             self._used = child = self.worker.running()
             child.limits, began = self.worker.limits, time.monotonic()
-            verdict = self.worker.ask(RunCheck(check.id, check_seed(check, self.seed), self._workers, died_at))
+            seed = check_seed(check, self.seed)
+            verdict = self.worker.ask(RunCheck(check.id, seed, self._workers, died_at, shrinks))
         except WorkerLost as loss:
             return Verdict("notrun", str(loss))
         except Died as death:
             verdict = Verdict(death.outcome, explain(death), time.monotonic() - began)
-            return verdict if died_at is not None else self._with_script(check, verdict, death.breadcrumb)
+            return (
+                verdict if died_at is not None or not shrinks else self._with_script(check, verdict, death.breadcrumb)
+            )
         self._used = child = self.worker.running()  # it is another if trying a feature ended the first
         output = self._take_output()
         if verdict.outcome in WENT_WRONG:
             verdict.message = with_output(verdict.message, output)
+        if explains and verdict.symptoms and not verdict.poisoned and not self._explain(verdict):
+            return verdict
         # What earlier checks left behind must not push a later one over the cap.
         if verdict.poisoned or child.memory > (self.worker.memory_at_start + child.limits.max_memory) / 2:
             self.worker.kill()
-        elif verdict.outcome in WENT_WRONG and self._health_check_helps and not self._is_sound():
+        elif (verdict.outcome in WENT_WRONG or verdict.symptoms) and self._health_check_helps and not self._is_sound():
             # A backend that fails this even when fresh would get a new worker after every failure.
             self._health_check_helps = self.worker.confirm(self._is_sound)
         return verdict
 
+    def _explain(self, verdict: Verdict) -> bool:
+        """Returns whether the worker lived through it."""
+        child = self.worker.child
+        try:
+            symptoms = self.worker.ask(Explain()).symptoms
+        except (Died, WorkerLost):
+            return False
+        except KeyboardInterrupt:
+            raise Interrupted([verdict]) from None
+        if self.worker.child is child:  # or else trying a feature ended it, and the new one knows nothing
+            verdict.symptoms = symptoms
+            self._take_output()
+        return self.worker.child is child
+
     def _with_script(self, check: Check, death: Verdict, breadcrumb: int | str | None) -> Verdict:
         """An operator's check leaves the number of each trial, or while shrinking the script itself."""
         if isinstance(breadcrumb, str):
-            return replace(death, reproducer=breadcrumb)
+            # The failure that was being shrunk must not be lost behind this death.
+            own = from_message(check.id, death.outcome, death.message, breadcrumb)
+            whole = self._attempt(check, shrinks=False)
+            symptoms = [*whole.symptoms, *(one.model_dump() for one in own)]
+            return replace(death, reproducer=breadcrumb, symptoms=symptoms, right_calls=whole.right_calls)
         if breadcrumb is not None:
             on_cpu = self._attempt(check, died_at=breadcrumb)
             death.reproducer = on_cpu.reproducer
+            how = {"kind": "crash" if death.outcome == "crash" else "hang", "message": death.message.partition("\n")[0]}
+            death.symptoms = [one | how for one in on_cpu.symptoms if one["calls"]]
             if on_cpu.outcome in ("crash", "timeout"):
                 death.outcome, death.message = "error", f"the CPU reference died: {on_cpu.message}"
         return death

@@ -45,6 +45,15 @@ class Verdict:
     poisoned: bool = False
     reproduced: bool | None = None
     reproducer: str = ""
+    # As in a check's record. Each symptom is the fields of a `Symptom`.
+    symptoms: list[dict[str, Any]] = field(default_factory=list)
+    fingerprints: list[str] = field(default_factory=list)
+    right_calls: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Explanation:
+    symptoms: list[dict[str, Any]]
 
 
 @dataclass
@@ -82,6 +91,12 @@ class RunCheck(Request[Verdict]):
     workers: int
     # The number of the trial that killed the last worker. Only its script is wanted.
     died_at: int | None
+    shrinks: bool = True
+
+
+@dataclass
+class Explain(Request[Explanation]):
+    """Find the causes of the last check's symptoms. It is asked apart, so that a crash here costs no verdict."""
 
 
 def labelled(name: str, label: str | None) -> str:

@@ -10,12 +10,17 @@ from typing import Any
 
 import torchvet
 from torchvet.analysis import tiers
+from torchvet.analysis.assessment import Assessment
+from torchvet.analysis.defects import Sighting
+from torchvet.analysis.tiers import SILENT
 from torchvet.errors import TorchvetError
-from torchvet.results.baseline import Baseline, Expectation, Setting, differs, standing
+from torchvet.results.baseline import Baseline, Expectation, Setting, added_fingerprints, differs, standing
 from torchvet.results.cases import case_of
+from torchvet.results.privacy import nameless
 from torchvet.results.reader import DeviceResults, merge, read_results
-from torchvet.results.records import BackendRecord, CheckRecord, RunRecord
-from torchvet.results.text import anonymous, printable
+from torchvet.results.records import BackendRecord, CheckRecord, RunRecord, Symptom
+from torchvet.results.symptoms import fingerprints
+from torchvet.results.text import anonymous, map_text, printable
 from torchvet.results.vocabulary import WENT_WRONG, Outcome
 from torchvet.results.writer import ResultsWriter, require_results_path, require_writable
 from torchvet.runner.messages import Check, Verdict
@@ -147,6 +152,9 @@ class RunRecorder:
                 measured=verdict.measured,
                 reproduced=verdict.reproduced,
                 reproducer=verdict.reproducer,
+                symptoms=tuple(Symptom(**map_text(one, printable)) for one in verdict.symptoms),
+                fingerprints=tuple(printable(nameless(one)) for one in verdict.fingerprints),
+                right_calls=tuple(verdict.right_calls),
             )
             self._judged(record)
             if self.writer:
@@ -172,6 +180,21 @@ class RunRecorder:
         self.reasons_to_review += self._baseline.update(backend, checks, existing, self._update_for)
         self._baseline.write(self._baseline_path)
         return []
+
+    def defect_changes(self) -> Iterator[str]:
+        """A line for each defect that is new to the baseline, and for each of its own that did not show."""
+        for device in self.devices.values():
+            if self._updating or (section := self._sections.get(device.backend.device)) is None:
+                continue
+            for defect in Assessment.of(device).defects:
+                is_new = [_is_new(one, section.get(one.check.id), device) for one in defect.sightings]
+                if any(is_new):
+                    yield f"Baseline: {'new' if all(is_new) else 'changed'} defect: {defect.title}"
+            listed = {mark for name in device.checks.keys() & section.keys() for mark in section[name].defects}
+            shown = {mark for check in device.checks.values() for mark in check.fingerprints}
+            unjudged = {name for name in section if name not in device.checks or device.checks[name].outcome in SILENT}
+            for mark in sorted(listed - shown - {mark for name in unjudged for mark in section[name].defects}):
+                yield f"Baseline: mended defect: {mark}"
 
     def unearned(self, required: Sequence[str]) -> Iterator[tuple[BackendRecord, tiers.TierResult]]:
         for device in self.devices.values():
@@ -204,7 +227,7 @@ class RunRecorder:
         return self._earlier[backend.device].checks.get(check.id) if backend.device in self._earlier else None
 
     def _judged(self, record: CheckRecord) -> CheckRecord:
-        status = standing(self.expectation(record), record.outcome, record.attempts)
+        status = standing(self.expectation(record), record.outcome, record.attempts, record.fingerprints)
         if self._updating and record.device in self._sections and record.outcome not in ("error", "notrun"):
             status = "expected"
         record.baseline = status if record.device in self._sections or status == "flaky" else None
@@ -212,9 +235,21 @@ class RunRecorder:
 
     def _count(self, record: CheckRecord) -> CheckRecord:
         record.model_fields_set.clear()  # unused, and half of a record's size
+        record.right_calls = ()  # only the file needs them
         self.devices[record.device].add(record)
         return self.devices[record.device].checks[record.id]
 
 
 def fails_the_run(record: CheckRecord) -> bool:
     return differs(record.baseline or "new", record.outcome)
+
+
+def _is_new(sighting: Sighting, expected: Expectation | None, device: DeviceResults) -> bool:
+    check = device.checks[sighting.check.id]
+    if check.baseline not in ("regressed", "new") or not fails_the_run(check):
+        return False
+    if expected is None or not expected.defects:
+        return True
+    added = added_fingerprints(expected.defects, check.fingerprints)
+    symptom = sighting.symptom
+    return len(check.symptoms) < 2 or bool({*fingerprints([symptom]), f"{symptom.kind}: {symptom.subcase}"} & {*added})

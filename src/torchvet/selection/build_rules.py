@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -13,6 +13,9 @@ from typing import NamedTuple, cast
 from filelock import FileLock
 
 from torchvet.analysis import tiers
+from torchvet.analysis.assessment import Assessment
+from torchvet.analysis.evidence import evidence_of
+from torchvet.analysis.prediction import Evidence
 from torchvet.analysis.speedup import never_catches_up
 from torchvet.errors import TorchvetError, clipped
 from torchvet.report import sentences
@@ -47,7 +50,8 @@ def identity(device: DeviceRules) -> tuple[str, str, int]:
 
 
 def _device_rules(results: DeviceResults) -> DeviceRules:
-    backend = results.backend
+    backend, assessment, evidence = results.backend, Assessment.of(results), evidence_of([results])
+    statuses = assessment.tiers if backend.available else {}
     ladders: dict[tuple[str, str, str], list[BenchRecord]] = {}
     for record in sorted(results.benches.values(), key=lambda record: record.size):
         if record.work and record.mode in MODES and record.precision in PRECISIONS:
@@ -58,27 +62,28 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
         machine=backend.machine,
         name=backend.device_name or backend.adapter,
         versions=backend.versions,
-        tiers=[
-            name
-            for name, tier in tiers.assess(results.backend, results.checks).items()
-            if tier.earned and backend.available
-        ],
+        tiers=[name for name, status in statuses.items() if status == "earned"],
+        partial_tiers=[name for name, status in statuses.items() if status == "earned with exceptions"],
+        tiers_version=assessment.version,
+        evidence=evidence.packed() if evidence.triggers or evidence.right else "",
         rules=[] if backend.emulation or backend.is_cpu_alias else [rule_of(records) for records in ladders.values()],
-        defects=_defects(results),
+        defects=_defects(results, assessment),
         adapter_file=backend.adapter_file and with_names(backend.adapter_file),
         simulated=backend.simulated,
         emulation=backend.emulation,
     )
 
 
-def _defects(results: DeviceResults) -> dict[str, str]:
+def _defects(results: DeviceResults, assessment: Assessment) -> dict[str, str]:
     found: dict[str, str] = {}
     for record in results.benches.values():
         # As with the tiers, trouble with recurrent layers does not touch other models.
         if record.reproduced and not (record.work and record.work.family == "recurrent"):
             lowest = 2 if record.precision == "autocast" else 1 if record.mode == "training" else 0
             found |= dict.fromkeys(TIERS[lowest:3], defect_of(record))
-    for name, tier in tiers.assess(results.backend, results.checks).items():
+    for name, tier in assessment.first_tiers.items():
+        if assessment.tiers[name] == "earned with exceptions":  # then the model's own calls decide
+            continue
         is_claimed = name == "mixed-precision" and "autocast" in results.backend.capabilities
         for check in (results.checks[one] for one in tier.blockers if one in results.checks):
             if check.reproduced or tiers.is_refused_essential(check) or (is_claimed and check.outcome == "unsupported"):
@@ -201,6 +206,19 @@ def _with_untested(new: DeviceRules, old: DeviceRules | None) -> DeviceRules:
     kept = {
         tier: what
         for tier, what in old.defects.items()
-        if not (tier in new.tiers if "::" in what.partition("(")[0] else new.rules)
+        if not (tier in (*new.tiers, *new.partial_tiers) if "::" in what.partition("(")[0] else new.rules)
     }
-    return replace(new, defects=kept | new.defects, rules=new.rules or old.rules)
+    evidence = new.evidence or old.evidence
+    if new.evidence and old.evidence:
+        with suppress(ValueError):  # damaged evidence is replaced
+            evidence = Evidence.unpacked(old.evidence).updated_by(Evidence.unpacked(new.evidence)).packed()
+    # A later run without the models must not turn a tier with exceptions into a plain one.
+    partial = [one for one in old.partial_tiers if one in new.tiers and new.tiers_version == 1]
+    return replace(
+        new,
+        defects=kept | new.defects,
+        rules=new.rules or old.rules,
+        evidence=evidence,
+        tiers=[one for one in new.tiers if one not in partial],
+        partial_tiers=[*new.partial_tiers, *partial],
+    )

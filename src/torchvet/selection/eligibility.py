@@ -1,13 +1,17 @@
 """What the rules say of one device, for one job."""
 
 import math
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from torchvet.errors import TorchvetError
 from torchvet.results.text import format_size
 from torchvet.results.vocabulary import UNMEASURED_DEFAULTS, Work
 from torchvet.selection.inventory import Device
 from torchvet.selection.rules import DeviceRules, Rule, tier_for, work_in_words
+
+if TYPE_CHECKING:
+    from torchvet.analysis.prediction import Prediction
 
 # The runtime and fragmentation take the rest.
 _USABLE_MEMORY = 0.95
@@ -19,6 +23,8 @@ class Job(NamedTuple):
     work: Work | None = None
     # Bytes needed. Known from a model alone, where the work is not.
     memory: int = 0
+    # Gives the layer for each line of the model's calls; or nothing, if they cannot be recorded.
+    calls: Callable[[], Mapping[str, str]] = dict
 
 
 class Standing(NamedTuple):
@@ -42,6 +48,12 @@ def objection(device: Device, rules: DeviceRules | None, job: Job) -> Standing |
     defects += [one.defect for one in ladders if (one.family, one.mode, one.precision) == (family, *job[:2])]
     if defect := next(filter(None, defects), None):
         return Standing("defect", f"has a reproduced defect: {defect}")
+    if (prediction := _prediction(rules, job)) and prediction.hits:
+        hit, trouble = (
+            prediction.hits[0],
+            "gets this model wrong" if prediction.verdict == "wrong" else "cannot run this model",
+        )
+        return Standing("defect", f"has a defect by which it {trouble}, in {hit.layer}: {hit.title}")
     if device.total_memory and job.memory > _USABLE_MEMORY * device.total_memory:
         sizes = (format_size(size) for size in (job.memory, device.total_memory))
         return Standing("barred", "is too small: the model needs about {} and will not fit in {}".format(*sizes))
@@ -56,7 +68,30 @@ def lacks_tier(device: Device, rules: DeviceRules | None, job: Job) -> Standing 
     tier = tier_for(job.mode, job.precision)
     if is_unmeasured_default(device) or (rules and tier in rules.tiers):
         return None
-    return Standing("barred", f"has not earned the tier {tier}")
+    if not (rules and tier in rules.partial_tiers):
+        return Standing("barred", f"has not earned the tier {tier}")
+    if (prediction := _prediction(rules, job)) and prediction.verdict == "right":
+        return None
+    doubt = (
+        "needs a model and a batch" if prediction is None else f"has not shown {next(iter(prediction.uncovered), '')}"
+    )
+    return Standing("barred", f"has earned the tier {tier} only with exceptions, and {doubt}")
+
+
+def _prediction(rules: DeviceRules | None, job: Job) -> "Prediction | None":
+    if job.calls is dict or not (rules and rules.evidence):
+        return None
+    from torchvet.analysis.prediction import Evidence
+
+    try:
+        evidence = Evidence.unpacked(rules.evidence)
+    except ValueError as error:
+        raise TorchvetError(
+            f"the rules for {rules.backend} are damaged: {error}. `torchvet run` makes them again"
+        ) from error
+    # Recording takes time, and where nothing is known against the device it could change nothing.
+    calls = job.calls() if evidence.triggers or rules.partial_tiers else {}
+    return evidence.predict(calls) if calls else None
 
 
 def speed(rules: DeviceRules | None, job: Job) -> Standing:

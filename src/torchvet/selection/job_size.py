@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,19 @@ from torch import nn
 
 from torchvet.errors import TorchvetError, one_line
 from torchvet.selection.eligibility import Job
+from torchvet.selection.job_calls import for_precision
 from torchvet.selection.measurement import trial
 from torchvet.selection.select import Trial
-from torchvet.workloads.estimate import TooLargeToRun, estimate, least_memory, leaving_no_trace
+from torchvet.selection.step_calls import step_calls
+from torchvet.workloads.estimate import (
+    CPU,
+    META,
+    TooLargeToRun,
+    estimate,
+    fits_the_host,
+    least_memory,
+    leaving_no_trace,
+)
 from torchvet.workloads.loader import first_batches
 from torchvet.workloads.workload import Workload, workloads_of
 
@@ -44,10 +54,19 @@ def sized(job: Job, model: Any, batch: Any, *, measure: bool) -> tuple[Job, Tria
             f"the model cannot be run on the batch: {one_line(error)}. "
             "If it is called in a way of its own, pass a torchvet.Workload as the model."
         ) from error
-    job = job._replace(work=work, memory=work.memory)
+    job = job._replace(work=work, memory=work.memory, calls=cache(partial(_calls, workload, batch, job)))
     subject = partial(_pickled, workload, batch) if measure else None
     likeness = " ".join(type(part).__qualname__ for part in module.modules())
     return job, lambda device: trial(device, job, likeness, subject)
+
+
+def _calls(workload: Workload, batch: Any, job: Job) -> dict[str, str]:
+    training = job.mode == "training"
+    # Code that branches on values needs real ones.
+    for device in (META, CPU) if fits_the_host(workload.model, training=training) else (META,):
+        with suppress(Exception):
+            return for_precision(step_calls(workload, [batch], device, training=training), job.precision)
+    return {}
 
 
 @contextmanager

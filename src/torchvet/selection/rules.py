@@ -73,6 +73,11 @@ class DeviceRules:
     simulated: bool = False
     # Such as "under Wine, in software". Timings from there say nothing about hardware, so `rules` is empty.
     emulation: str = ""
+    tiers_version: int = 1
+    # The tiers that it earned with exceptions. They hold for a model whose calls are known to be right.
+    partial_tiers: list[str] = field(default_factory=list)
+    # Which calls were right and which meet a defect, as `Evidence.packed` writes that.
+    evidence: str = ""
 
 
 @dataclass
@@ -133,7 +138,12 @@ def describe(device: DeviceRules) -> str:
     caveat = "simulated" if device.simulated else device.emulation
     label = f" ({caveat})" if caveat else ""
     earned = f"earned the tiers {', '.join(device.tiers)}" if device.tiers else "earned no tier in these results"
+    earned = "earned no tier in full" if device.partial_tiers and not device.tiers else earned
     lines = [f"{device.backend}:{device.device_index}{label}, {device.name}, {earned}."]
+    if device.partial_tiers:
+        lines.append(
+            f'  It earned {", ".join(device.partial_tiers)} with exceptions, so "auto" needs to see the model.'
+        )
     lines += [f"  {sentence}" for sentence in _details(device)]
     return "\n".join(printable(line).replace("\n", " ") for line in lines)
 
@@ -149,7 +159,7 @@ def _details(device: DeviceRules) -> Iterator[str]:
     elif not device.rules:
         yield "Its speed was not measured."
     needed = {tier_for(rule.mode, rule.precision) for rule in device.rules if rule.wins_from}
-    lacking = sorted(needed - set(device.tiers) - set(device.defects))
+    lacking = sorted(needed - {*device.tiers, *device.partial_tiers, *device.defects})
     if device.simulated:
         yield '"auto" never takes a simulated device.'
     elif lacking and device.backend not in UNMEASURED_DEFAULTS:

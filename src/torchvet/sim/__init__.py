@@ -23,7 +23,7 @@ COSTS_VARIABLE = "TORCHVET_SIM_COSTS"
 
 
 def load() -> None:
-    """Register the device for the life of this process, with the profile and fault that the environment names."""
+    """Register the device for the life of this process, with the profile and faults that the environment names."""
     from torchvet.sim import internals
 
     internals.require_support()
@@ -32,11 +32,10 @@ def load() -> None:
 
     if install.is_done():
         return
-    fault_name = os.environ.get(FAULT_VARIABLE)
-    fault = faults.find(fault_name) if fault_name else None
-    profile_name = os.environ.get(profiles.VARIABLE) or (fault.profile if fault else profiles.DEFAULT)
-    install.install(profiles.find(profile_name))
-    if fault:
+    chosen = [faults.find(name.strip()) for name in os.environ.get(FAULT_VARIABLE, "").split(",") if name.strip()]
+    needed = next((fault.profile for fault in chosen if fault.profile != profiles.DEFAULT), profiles.DEFAULT)
+    install.install(profiles.find(os.environ.get(profiles.VARIABLE) or needed))
+    for fault in chosen:
         fault.plant()
     if planted := os.environ.get(COSTS_VARIABLE):
         from torchvet.sim import costs

@@ -81,9 +81,11 @@ def _account(gauge: Gauge) -> str:
 
 
 def _curve(gauge: Gauge, window: int) -> dict[str, Any]:
-    """For the report's chart. It ends on the last reading."""
-    points = gauge.readings[:: -math.ceil(len(gauge.readings) / _READINGS_RECORDED)][::-1]
-    return {"name": gauge.name, "unit": gauge.unit, "leaks": gauge.leaks(window), "points": points}
+    """For the report's chart. It has every reading of the last window, by which a gauge is found level."""
+    judged_from = gauge.readings[-1][0] - window
+    thinned = gauge.readings[:: -math.ceil(len(gauge.readings) / _READINGS_RECORDED)]
+    points = sorted({*thinned, *(one for one in gauge.readings if one[0] >= judged_from)})
+    return {"name": gauge.name, "unit": gauge.unit, "leaks": gauge.leaks(window), "window": window, "points": points}
 
 
 class Memory:

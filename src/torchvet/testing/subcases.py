@@ -5,8 +5,8 @@ All of them run, so that one wrong operator does not hide the next.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from torchvet.checks import Unsupported, unsupported
 from torchvet.errors import one_line
 from torchvet.oracle.assertions import Oracle
 from torchvet.oracle.judge import Mismatch, OwnFault
+from torchvet.results.vocabulary import Outcome
 from torchvet.testing.blockers import obstacle
 from torchvet.worker.link import tick
 
@@ -25,6 +26,16 @@ Call = tuple[Any, ...]
 Upstream = Callable[[tuple[int, ...], Callable[[tuple[int, ...]], Tensor]], Tensor]
 
 
+class Subcases:
+    """Those of the check that this process is running."""
+
+    # The outcome and the message of each that did not pass.
+    results: ClassVar[dict[str, tuple[Outcome, str]]] = {}
+    current = ""
+    # While a failure is being explained, the others are left out.
+    only: Collection[str] = ()
+
+
 def check_each(cases: Mapping[str, _Case], check: Callable[[_Case], object]) -> None:
     """Call `check` with each case, and fail with the names of those for which it raised.
 
@@ -33,18 +44,21 @@ def check_each(cases: Mapping[str, _Case], check: Callable[[_Case], object]) -> 
     if not cases:
         raise OwnFault("there are no subcases")
     failures, obstacles = [], []
+    outer = Subcases.current
     for name, case in cases.items():
+        if Subcases.only and not outer and name not in Subcases.only:
+            continue
+        Subcases.current = outer or name
         try:
-            check(case)
-        except (OwnFault, NameError, ImportError):
-            raise
-        except Unsupported as reason:
-            obstacles.append(f"{reason} (in {name})")
-        except Exception as error:
-            if reason_text := obstacle(error):
-                obstacles.append(f"{reason_text} (in {name})")
-            else:
-                failures.append(f"{name}: {error if isinstance(error, AssertionError) else one_line(error)}")
+            outcome, message = _attempt(check, case)
+        finally:
+            Subcases.current = outer
+        if outcome == "fail":
+            failures.append(f"{name}: {message}")
+        elif outcome == "unsupported":
+            obstacles.append(f"{message} (in {name})")
+        if outcome != "pass" and not outer:
+            Subcases.results[name] = outcome, message
         tick()
     if len(failures) > 1:
         failures[0] = f"{len(failures)} of {len(cases)} subcases fail. {failures[0]}"
@@ -52,6 +66,20 @@ def check_each(cases: Mapping[str, _Case], check: Callable[[_Case], object]) -> 
         raise Mismatch("\n".join([*failures, *obstacles]))
     if obstacles:
         unsupported("\n".join([*obstacles, f"{len(cases) - len(obstacles)} of {len(cases)} subcases are right."]))
+
+
+def _attempt(check: Callable[[_Case], object], case: _Case) -> tuple[Outcome, str]:
+    try:
+        check(case)
+    except (OwnFault, NameError, ImportError):
+        raise
+    except Unsupported as reason:
+        return "unsupported", str(reason)
+    except Exception as error:
+        if reason_text := obstacle(error):
+            return "unsupported", reason_text
+        return "fail", str(error) if isinstance(error, AssertionError) else one_line(error)
+    return "pass", ""
 
 
 def compare_each(oracle: Oracle, computations: Mapping[str, Callable[..., Any]], *inputs: Any, **options: Any) -> None:

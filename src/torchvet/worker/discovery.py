@@ -42,16 +42,19 @@ def expand(names: Sequence[str], limits: Limits, say: Callable[[str], None]) -> 
     """The backends that the user named, with `all` replaced by every device that is not absent."""
     specs = [parse_spec(name) for name in names if name.strip().lower() != ALL]
     if len(specs) < len(names):
-        say("Looking for devices ...")
-        real = [device for device in discover(limits, real_only=True) if not device.record.simulated]
-        # A broken or wrong one stays in the run, so that it is recorded and fails it.
-        usable = [device.spec for device in real if device.record.state != "absent"]
-        if absent := [device.record.backend for device in real if device.record.state == "absent"]:
-            say(f"Not available here: {', '.join(absent)}. `torchvet devices` says why.")
-        if not usable:
-            raise TorchvetError("no backend is usable here, not even cpu; `torchvet devices` says why")
-        specs += usable
+        specs += [device.spec for device in look_around(limits, say) if device.record.state != "absent"]
     return list(dict.fromkeys(specs))
+
+
+def look_around(limits: Limits, say: Callable[[str], None]) -> list[Found]:
+    """Every real backend's devices. A broken or wrong one is not absent: it stays in a run, and fails it."""
+    say("Looking for devices ...")
+    real = [device for device in discover(limits, real_only=True) if not device.record.simulated]
+    if absent := [device.record.backend for device in real if device.record.state == "absent"]:
+        say(f"Not available here: {', '.join(absent)}. `torchvet devices` says why.")
+    if len(absent) == len(real):
+        raise TorchvetError("no backend is usable here, not even cpu; `torchvet devices` says why")
+    return real
 
 
 def _devices(spec: Spec, limits: Limits, real_only: bool, lenient: bool) -> list[Found]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from torchvet.backend import features
 from torchvet.backend.contract import CAPABILITIES, Backend
-from torchvet.backend.description import device_versions, emulation, package_versions
+from torchvet.backend.description import device_versions, emulation, loading_source, package_versions
 from torchvet.backend.device_names import kind_by_name
 from torchvet.backend.loader import device_name, find_adapter, open_backend, prove_available, verify_claims
 from torchvet.backend.registry import Spec
@@ -95,6 +95,7 @@ def open_and_name(adapter: type[Backend], spec: Spec, tell: Callable[[Facts], No
     tell({"device_index": backend.index, "device_names": names, "device_name": names[backend.index]})
     prove_available(backend)
     verify_claims(backend)
+    tell({"loading": f"{loading_source(backend, spec)}\n\nDEVICE = {str(backend.device(backend.index))!r}"})
     return backend
 
 

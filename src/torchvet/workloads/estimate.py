@@ -46,7 +46,7 @@ def estimate(candidates: Sequence[Workload], batch: Any, *, training: bool) -> t
     model = candidates[0].model
     # Code that branches on values needs a real batch, or even real weights.
     places = [(META, META), (META, CPU)]
-    if least_memory(model, training=training) < psutil.virtual_memory().available / 2:
+    if fits_the_host(model, training=training):
         places.append((CPU, CPU))
     for weights_on, batch_on in places:
         errors = []
@@ -59,6 +59,10 @@ def estimate(candidates: Sequence[Workload], batch: Any, *, training: bool) -> t
                 errors.append(raised)
     error = next((error for error in errors if not isinstance(error, TypeError)), errors[0])
     raise error if (CPU, CPU) in places else TooLargeToRun(one_line(error))
+
+
+def fits_the_host(model: nn.Module, *, training: bool) -> bool:
+    return bool(least_memory(model, training=training) < psutil.virtual_memory().available / 2)
 
 
 def least_memory(model: nn.Module, *, training: bool) -> int:

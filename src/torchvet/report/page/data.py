@@ -15,15 +15,18 @@ from pandas.api.extensions import ExtensionArray
 from pydantic_core import to_json
 
 from torchvet.analysis import tiers
+from torchvet.analysis.assessment import USES, Status
 from torchvet.analysis.columns import Column
 from torchvet.analysis.matrix import Matrix
 from torchvet.report import sentences
 from torchvet.report.answers import Ladder, ladders_of
+from torchvet.report.bug_report import defect_script
+from torchvet.report.defect_list import fields_of
 from torchvet.results.cases import MEANINGS, Support
 from torchvet.results.commands import rerun_command
 from torchvet.results.records import BackendRecord, BenchRecord, RunRecord
 from torchvet.results.text import with_prefix
-from torchvet.results.vocabulary import TIERS, WENT_WRONG, Outcome
+from torchvet.results.vocabulary import TIERS, WENT_WRONG, DefectKind, Outcome
 
 # In the order of a list: what went wrong comes first.
 OUTCOMES: dict[Outcome, tuple[str, str]] = {
@@ -37,7 +40,25 @@ OUTCOMES: dict[Outcome, tuple[str, str]] = {
     "pass": ("\N{CHECK MARK}", "the promise held; nothing else counts as a pass"),
 }
 TONES = {"good": OUTCOMES["pass"][0], "bad": OUTCOMES["fail"][0], "doubt": "?", "none": "\N{EN DASH}"}
-TIER_TONES = {"earned": "good", "not earned": "bad", "not established": "doubt"}
+TIER_TONES = {"earned": "good", "not earned": "bad", "not established": "doubt", "earned with exceptions": "doubt"}
+
+# For each answer about a model: its tone and its sign.
+STATUSES: dict[Status, tuple[str, str]] = {
+    "right": ("good", OUTCOMES["pass"][0]),
+    "right with CPU fallbacks": ("fallback", "F"),
+    "wrong": ("bad", OUTCOMES["fail"][0]),
+    "does not run": ("doubt", OUTCOMES["unsupported"][0]),
+    "not tried": ("none", "\N{EN DASH}"),
+}
+KINDS: dict[DefectKind, str] = {
+    "wrong": "a silent wrong answer",
+    "crash": "the process or the device dies",
+    "hang": "it makes no progress",
+    "leak": "memory or handles grow without end",
+    "raises": "a valid call raises an error",
+    "missing": "the backend refuses it cleanly",
+    "lenient": "an invalid call is accepted",
+}
 
 _SUPPORT_SIGNS: dict[Support, str] = {
     "device": OUTCOMES["pass"][0],
@@ -71,6 +92,7 @@ def summary(matrix: Matrix) -> dict[str, Any]:
     return {
         "outcomes": [{"name": name, "sign": sign, "meaning": why} for name, (sign, why) in OUTCOMES.items()],
         "supports": [{"name": name, "sign": sign, "meaning": why} for name, (sign, why) in SUPPORT.items()],
+        "kinds": KINDS,
         "wentWrong": sorted(WENT_WRONG),
         "detailsABlock": _DETAILS_A_BLOCK,
         "areas": matrix.areas,
@@ -89,12 +111,27 @@ def blocks(matrix: Matrix) -> Iterator[tuple[str, str]]:
             entries = matrix.operators[matrix.operators["column"] == column.name]
             yield f"operators-{place}", _packed({name: _field(entries[name].array) for name in _MAPPED}, level)
     for place, column in enumerate(matrix.columns):
+        yield f"defects-{place}", _packed({"list": to_json(_defects(matrix, column))}, level)
+    for place, column in enumerate(matrix.columns):
         checks = matrix.checks_of(column)
         details, measured = {name: checks[name].array for name in _DETAILS}, checks["measured"].tolist()
         for part, first in enumerate(range(0, len(checks), _DETAILS_A_BLOCK)):
             rows = slice(first, first + _DETAILS_A_BLOCK)
             fields = {name: _field(values[rows]) for name, values in details.items()}
             yield f"details-{part}-{place}", _packed({**fields, "measured": b"[%b]" % b",".join(measured[rows])}, level)
+
+
+def _defects(matrix: Matrix, column: Column) -> list[dict[str, Any]]:
+    assessment = matrix.assessments[column]
+    cells: dict[object, list[tuple[str, str]]] = {}
+    for model, own in assessment.models.items():
+        for use in USES:
+            for defect in own[use].defects:
+                cells.setdefault(defect, []).append((model, use))
+    return [
+        {**fields_of(one), "script": defect_script(one, column), "cells": cells.get(one, [])}
+        for one in assessment.defects
+    ]
 
 
 def _column(matrix: Matrix, column: Column) -> dict[str, Any]:
@@ -106,6 +143,7 @@ def _column(matrix: Matrix, column: Column) -> dict[str, Any]:
         "isWindows": column.os.startswith("Windows"),
         "counts": [[area, counts] for area, counts in matrix.counts[column].items()],
         "supports": matrix.support_counts.get(column),
+        "defects": len(matrix.assessments[column].defects),
         "ladders": [_ladder(ladder) for ladder in ladders_of(column)],
         "sources": [
             {
@@ -146,6 +184,7 @@ def _rung(rung: BenchRecord) -> dict[str, Any]:
         "low": rung.speedup_low or rung.speedup,
         "high": rung.speedup_high or rung.speedup,
         "words": sentences.speed(rung),
+        "meaning": sentences.size_in_words(rung.workload, rung.size),
         "cpuStep": with_prefix(geometric_mean(rung.cpu_times), "s") if rung.cpu_times else "",
         "deviceStep": with_prefix(geometric_mean(rung.device_times), "s") if rung.device_times else "",
         "rate": with_prefix(rung.rate, f"{rung.unit}/s") if rung.rate else "",

@@ -11,9 +11,10 @@ from typing import TextIO
 import jinja2
 
 import torchvet
-from torchvet.analysis import tiers
+from torchvet.analysis.assessment import USES
 from torchvet.analysis.matrix import Matrix
 from torchvet.report import answers, diagnosis, sentences
+from torchvet.report.defect_list import WORST
 from torchvet.report.page import data
 from torchvet.results.records import RunRecord
 from torchvet.results.vocabulary import TIERS, WENT_WRONG, Outcome
@@ -27,12 +28,15 @@ _SCRIPTS = (
     "data",
     "route",
     "parts",
+    "grid",
+    "search",
     "chart",
     "memory",
     "speed",
     "operators",
     "checks",
     "check",
+    "defects",
     "theme",
     "main",
 )
@@ -55,6 +59,8 @@ def write_page(matrix: Matrix, file: TextIO) -> None:
         sentences=sentences,
         data=data,
         TIERS=TIERS,
+        USES=USES,
+        WORST=WORST,
         tone=_tone,
         selection=_selection,
     )
@@ -62,7 +68,6 @@ def write_page(matrix: Matrix, file: TextIO) -> None:
     script = '"use strict";\n' + _joined("scripts", _SCRIPTS, "js")
     parts = environment.get_template("page.html").generate(
         version=torchvet.__version__,
-        tiers_version=tiers.version(),
         latest=max((run.started for column in matrix.columns for run in column.runs), default=""),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

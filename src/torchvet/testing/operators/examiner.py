@@ -19,6 +19,7 @@ from torchvet.backend.contract import Backend
 from torchvet.backend.registry import Spec
 from torchvet.calls.call import CPU, Call, Finding, LeftOut, Refused, Right, Wrong
 from torchvet.calls.description import CallSpec
+from torchvet.calls.facts import facts_of
 from torchvet.calls.observation import observe, reference_of
 from torchvet.calls.script import ScriptWriter
 from torchvet.calls.shrink import shrink
@@ -26,12 +27,13 @@ from torchvet.checks import unsupported
 from torchvet.errors import one_line
 from torchvet.oracle.judge import Mismatch, OwnFault
 from torchvet.results.cases import Case
+from torchvet.testing.operators.evidence import Evidence
 from torchvet.testing.operators.samples import calls_of
 from torchvet.testing.operators.trial import Trial
 from torchvet.worker.link import leave_breadcrumb
 
-# Of described calls, for each operator in a check. Proving one wrong takes ten runs in float64.
-_ENOUGH_WRONG = 3
+# Of described calls, for each operator and dtype in a check. Proving one wrong takes ten runs in float64.
+_ENOUGH_WRONG = 2
 _FATAL = Wrong("raises", "it crashes the process, or hangs")
 
 
@@ -40,6 +42,8 @@ class Order:
     seed: int
     # The number of the call that killed the last worker. Only its script is wanted, and the device is left alone.
     died_at: int | None = None
+    # False after a smaller form of a failing call has killed a worker.
+    shrinks: bool = True
 
 
 @dataclass
@@ -49,6 +53,7 @@ class Known:
     finding: Finding
     # The call, for messages.
     text: str
+    facts: str
     fallbacks: set[str]
     script: str = ""
 
@@ -67,16 +72,18 @@ class Examiner:
     def __init__(self, backend: Backend, spec: Spec, precision: Callable[[], Float32Precision]) -> None:
         self._backend = backend
         self._spec = spec
-        self._judge = Trial(backend, precision)
+        self.judge = Trial(backend, precision)
         self._measured: dict[str, Any] = {}
         self._order = Order(0)
+        # Of all calls since the check began.
+        self.evidence = Evidence()
 
     @cached_property
     def _placement(self) -> Placement:
         return Placement(self._backend)
 
     @cached_property
-    def _scripts(self) -> ScriptWriter:
+    def scripts(self) -> ScriptWriter:
         return ScriptWriter(self._backend, self._spec)
 
     @property
@@ -113,7 +120,8 @@ class Examiner:
         if isinstance(call, Call):
             if call.mode != "error":
                 observe(reference_of(call), CPU)  # if this dies too, the backend is not to blame
-            raise OperatorFailure(str(call), self._scripts.write(call, _FATAL))
+            self.evidence.add(call, Wrong("breaks", _FATAL.message), facts_of(call))
+            raise OperatorFailure(str(call), self.scripts.write(call, _FATAL))
 
     def _examine(self, calls: Iterable[Call | CallSpec | LeftOut], needs_all: bool) -> None:
         self._placement.begin()
@@ -122,10 +130,11 @@ class Examiner:
         for number, call in enumerate(calls, start=1):
             if isinstance(call, LeftOut):
                 tally.left_out[call.reason] += 1
-            elif isinstance(call, CallSpec) and tally.wrong_values[call.operator] >= _ENOUGH_WRONG:
+            elif isinstance(call, CallSpec) and tally.wrong_values[_kernel_of(call)] >= _ENOUGH_WRONG:
                 tally.left_out["the operator had already given wrong values"] += 1
             else:
-                known = self._recall(call) if isinstance(call, CallSpec) else self._try(call, measures_errors=True)
+                known = self.recall(call) if isinstance(call, CallSpec) else self._try(call, measures_errors=True)
+                self.evidence.add(call, known.finding, known.facts)
                 self._placement.fallbacks |= known.fallbacks
                 tally.add(call, known)
                 if isinstance(known.finding, Wrong) and known.finding.kind == "breaks":
@@ -151,15 +160,15 @@ class Examiner:
             pytest.skip("; ".join(tally.left_out) or "OpInfo has no sample for this form")
 
     def _try(self, call: Call, *, measures_errors: bool) -> Known:
-        earlier, self._judge.measures_errors = self._placement.fallbacks, measures_errors
+        earlier, self.judge.measures_errors = self._placement.fallbacks, measures_errors
         self._placement.begin()
-        finding = self._judge(call, self._placement.watching)
+        finding = self.judge(call, self._placement.watching)
         if isinstance(finding, Right):
-            self._placement.confirm(partial(self._judge, call, self._placement.watching))
+            self._placement.confirm(partial(self.judge, call, self._placement.watching))
         own, self._placement.fallbacks = self._placement.fallbacks, earlier
-        return Known(finding, "" if isinstance(finding, Right) else str(call), own)
+        return Known(finding, "" if isinstance(finding, Right) else str(call), facts_of(call), own)
 
-    def _recall(self, spec: CallSpec) -> Known:
+    def recall(self, spec: CallSpec) -> Known:
         key = self.seed, repr(spec)
         if key not in KNOWN:
             KNOWN[key] = self._try(spec.make(self.seed), measures_errors=False)
@@ -167,10 +176,16 @@ class Examiner:
 
     def _script(self, call: Call, wrong: Wrong) -> str:
         def attempt(candidate: Call) -> Finding:
-            leave_breadcrumb(self._scripts.write(candidate, _FATAL))
-            return self._judge(candidate)
+            leave_breadcrumb(self.scripts.write(candidate, _FATAL))
+            return self.judge(candidate)
 
-        return self._scripts.write(*((call, wrong) if wrong.kind == "breaks" else shrink(call, wrong, attempt)))
+        may_shrink = self._order.shrinks and wrong.kind != "breaks"
+        return self.scripts.write(*(shrink(call, wrong, attempt) if may_shrink else (call, wrong)))
+
+
+def _kernel_of(spec: CallSpec) -> str:
+    """A defect in one dtype must not hide another in the next."""
+    return f"{spec.operator} {spec.autocast or next((one.dtype for one in spec.tensors), None)}"
 
 
 class Tally:
@@ -198,7 +213,8 @@ class Tally:
             if self.worst is None or (self.worst[2].kind == "raises" and finding.kind != "raises"):
                 self.worst = call, known, finding
             self.wrong.add(call.operator)
-            self.wrong_values[call.operator] += finding.kind == "values"
+            if isinstance(call, CallSpec):
+                self.wrong_values[_kernel_of(call)] += finding.kind == "values"
         elif isinstance(finding, Refused) and not finding.lacks_dtype:
             blocked, refused = (
                 f"{finding.reason} (in {known.text})",

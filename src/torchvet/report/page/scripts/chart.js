@@ -1,6 +1,6 @@
 // Axes and a grid, for the charts of speed and of memory.
 
-const PLOT = { width: 360, height: 210, left: 54, right: 346, top: 14, bottom: 172 };
+const PLOT = { width: 360, height: 210, left: 68, right: 346, top: 14, bottom: 172 };
 
 function scale(low, high, from, to, shape = (value) => value) {
   return (value) => from + ((shape(value) - shape(low)) / (shape(high) - shape(low))) * (to - from);
@@ -16,9 +16,9 @@ function roundTicks(low, high, unit = 1) {
   return Array.from({ length: count }, (_, place) => (first + place) * step);
 }
 
-// An axis is { at: value to place, ticks, format }.
-function chart(description, xTitle, x, y, ...content) {
-  const { width, height, left, right, bottom } = PLOT;
+// An axis is { title, at: value to place, ticks, format }.
+function chart(description, x, y, ...content) {
+  const { width, height, left, right, top, bottom } = PLOT;
   return svg(
     "svg",
     { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": description },
@@ -27,7 +27,8 @@ function chart(description, xTitle, x, y, ...content) {
       svg("text", { x: left - 6, y: y.at(tick) + 4, "text-anchor": "end" }, y.format(tick)),
     ]),
     x.ticks.map((tick) => svg("text", { x: x.at(tick), y: bottom + 16, "text-anchor": "middle" }, x.format(tick))),
-    svg("text", { x: (left + right) / 2, y: height - 4, "text-anchor": "middle" }, xTitle),
+    svg("text", { x: (left + right) / 2, y: height - 4, "text-anchor": "middle" }, x.title),
+    svg("text", { class: "y-title", transform: `translate(8 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, y.title),
     content,
   );
 }

@@ -1,5 +1,6 @@
 // One check on one backend: its promise, what happened, and how to see it again.
 
+const COPIED_MILLISECONDS = 1500;
 const MEASURED_NAMES = new Map([
   ["placement", "Computed on"],
   ["fallbacks", "Fell back for"],
@@ -39,18 +40,27 @@ function factList(pairs) {
   return html("dl", { class: "facts panel padded" }, known.map(([name, value]) => [html("dt", null, name), html("dd", null, value)]));
 }
 
-function copyable(title, text) {
-  const content = html("pre", null, text);
-  async function click(event) {
+// `shown` holds the same text, to be selected where the clipboard is closed, as it is over plain HTTP.
+function copyButton(words, label, text, shown) {
+  let timer;
+  async function click() {
     try {
       await navigator.clipboard.writeText(text);
-      event.target.textContent = "Copied";
+      button.textContent = "Copied";
     } catch {
-      getSelection().selectAllChildren(content); // the clipboard is closed to a page that came over plain HTTP
-      event.target.textContent = "Selected";
+      getSelection().selectAllChildren(shown);
+      button.textContent = "Selected";
     }
+    clearTimeout(timer);
+    timer = setTimeout(() => (button.textContent = words), COPIED_MILLISECONDS);
   }
-  const button = html("button", { type: "button", "aria-label": `Copy: ${title}`, click }, "Copy");
+  const button = html("button", { type: "button", "aria-label": label, "aria-live": "polite", click }, words);
+  return button;
+}
+
+function copyable(title, text) {
+  const content = html("pre", null, text);
+  const button = copyButton("Copy", `Copy: ${title}`, text, content);
   return [html("div", { class: "titled" }, html("h3", null, title), button), html("div", { class: "panel" }, content)];
 }
 
@@ -88,6 +98,7 @@ async function peers(id, current) {
 }
 
 async function checkView({ column: name, id = "" }) {
+  if (!id) return [heading("No check is named"), notice("Choose one from ", html("a", { href: "#checks" }, "the list of checks"), ".")];
   const column = columnNamed(name);
   const title = heading(html("code", null, id));
   const checks = column && (await block("checks", column));
@@ -98,6 +109,8 @@ async function checkView({ column: name, id = "" }) {
   const check = { ...rowAt(checks, row), ...(await detailsOf(column, row)) };
   const source = column.sources.find(({ run, device }) => run === check.run && device === check.device);
   const needing = summary.tiers.filter(({ members }) => members.includes(id)).map((tier) => tier.name);
+  const defects = check.outcome === "pass" ? [] : await defectsOf(column);
+  const causes = defects.filter((defect) => defect.checks.includes(id)).map((defect) => html("li", null, defectLink(defect)));
   const elsewhere = html("div");
   // The other columns may be large, and this check need not wait for them.
   requestAnimationFrame(() => setTimeout(async () => elsewhere.append(await peers(id, column))));
@@ -119,6 +132,7 @@ async function checkView({ column: name, id = "" }) {
       standingFlag(check.baseline),
     ),
     caveats(check),
+    causes.length > 0 && [html("h3", null, "Defects behind it"), html("ul", { class: "panel padded causes" }, causes)],
     check.promise && [html("h3", null, "Promise"), html("p", { class: "panel padded" }, check.promise)],
     check.message && copyable("What happened", check.message),
     measurements(check.measured),
@@ -135,7 +149,7 @@ async function checkView({ column: name, id = "" }) {
       ["Seed", String(check.seed)],
       ["Attempt", String(check.attempt)],
       ["Run", `${source.started.slice(0, 16).replace("T", " ")} UTC`],
-      ["Link", html("a", { href: address("check", { column: name, id }) }, "to this check")],
     ]),
+    copyable("Link to this check", new URL(address("check", { column: name, id }), location.href).href),
   );
 }

@@ -19,14 +19,13 @@ function rowTest(field, test, values = field.values) {
 function wordTest(checks, word) {
   const tests = SEARCHED.map((name) => {
     const field = checks[name];
-    if (!lowered.has(field)) lowered.set(field, field.values.map((text) => text.toLowerCase()));
+    if (!lowered.has(field)) lowered.set(field, field.values.map(plain));
     return rowTest(field, (text) => text.includes(word), lowered.get(field));
   });
   return (row) => tests.some((test) => test(row));
 }
 
-function rowTests(checks, state, members) {
-  const words = (state.q ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+function rowTests(checks, state, members, words) {
   return [
     state.area && rowTest(checks.area, (area) => area === state.area),
     state.outcome && rowTest(checks.outcome, (outcome) => outcomeIsWanted(outcome, state.outcome)),
@@ -68,14 +67,15 @@ function listRow({ column, checks, row }) {
 }
 
 async function drawChecks(state) {
-  const chosen = columns.filter((column) => !state.column || column.name === state.column);
+  const { named, words } = splitQuery(state.q, columns);
+  const chosen = (named.length ? named : columns).filter((column) => !state.column || column.name === state.column);
   const tier = summary.tiers.find(({ name }) => name === state.tier);
   const members = state.tier && new Set(tier?.members);
   const tables = await Promise.all(chosen.map((column) => block("checks", column)));
   // By outcome, the worst first; then by column. Only the rows of one page become objects.
   const groups = [...outcomes.keys()].map((outcome) => chosen.map((column, place) => ({ outcome, column, checks: tables[place], rows: [] })));
   tables.forEach((checks, place) => {
-    const tests = rowTests(checks, state, members);
+    const tests = rowTests(checks, state, members, words);
     const lists = checks.outcome.values.map((name) => groups.find(([{ outcome }]) => outcome === name)[place].rows);
     checks.outcome.codes.forEach((code, row) => tests.every((test) => test(row)) && lists[code].push(row));
   });
@@ -105,7 +105,7 @@ async function drawChecks(state) {
 async function checksView(state) {
   const any = (names) => [["", "All"], ...names.map((name) => [name, name])];
   const fields = [
-    { name: "q", label: "Search", placeholder: "Words of an id, a promise or a message" },
+    { name: "q", label: "Search", placeholder: "An operator, a backend, or words of a message" },
     { name: "column", label: "Backend", choices: [["", "All"], ...columnChoices(columns)] },
     { name: "area", label: "Area", choices: any(summary.areas) },
     { name: "outcome", label: "Outcome", choices: any([...outcomes.keys()]).toSpliced(1, 0, ["wrong", "Went wrong"], ["nopass", "Did not pass"]) },

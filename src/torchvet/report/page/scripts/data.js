@@ -49,3 +49,8 @@ function columnNamed(name) {
 function wentWrong(outcome) {
   return summary.wentWrong.includes(outcome);
 }
+
+// The worst first.
+async function defectsOf(column) {
+  return (await block("defects", column)).list.map((defect, place) => ({ ...defect, column, number: place + 1 }));
+}

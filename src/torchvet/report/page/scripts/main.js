@@ -3,13 +3,13 @@
 const VIEWS = new Map([
   ["checks", checksView],
   ["check", checkView],
+  ["defects", defectsView],
+  ["defect", defectView],
   ["operators", operatorsView],
   ["speed", speedView],
   ["memory", memoryView],
 ]);
 const [main, overview, stage, search] = ["content", "overview", "view", "search"].map((id) => document.getElementById(id));
-// For each address left behind: how far it was scrolled, and the link by which it was left.
-const leftAt = new Map();
 let latestVisit = 0;
 
 async function contentOf(view, state) {
@@ -28,15 +28,16 @@ async function show({ moveFocus }) {
   if (visit !== latestVisit) return;
   refill(stage, content);
   [overview.hidden, stage.hidden] = [Boolean(content), !content];
-  const tab = view === "check" ? "checks" : content ? view : "overview";
+  const tab = ["check", "defect"].includes(view) ? `${view}s` : content ? view : "overview";
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.dataset.view === tab ? "page" : null;
   const shown = content ? stage : overview;
   const title = shown.querySelector("h2");
   document.title = content ? `${title.textContent} · torchvet matrix` : "torchvet matrix";
   if (moveFocus) {
-    const { scrolled = 0, link } = leftAt.get(location.hash) ?? {};
+    const { scrolled = 0, link, frame } = leftAt.get(location.hash) ?? {};
     const returnedTo = link && [...shown.querySelectorAll("a")].find((one) => one.hash === link);
     scrollTo(0, returnedTo ? scrolled : 0);
+    if (returnedTo && frame) returnedTo.closest(".frame")?.scrollTo(...frame);
     (returnedTo || title).focus();
   }
   main.removeAttribute("aria-busy");
@@ -44,7 +45,9 @@ async function show({ moveFocus }) {
 
 main.addEventListener("click", ({ target }) => {
   const link = target.closest("a");
-  if (link && !link.closest(".pager")) leftAt.set(location.hash, { scrolled: scrollY, link: link.hash });
+  if (!link || link.closest(".pager")) return;
+  const frame = link.closest(".frame");
+  leftAt.set(location.hash, { scrolled: scrollY, link: link.hash, frame: frame && [frame.scrollLeft, frame.scrollTop] });
 });
 document.querySelector("header").addEventListener("click", () => leftAt.clear());
 document.querySelector(".skip-link").addEventListener("click", (event) => {
@@ -63,5 +66,6 @@ addEventListener("keydown", (event) => {
 });
 addEventListener("hashchange", () => show({ moveFocus: true }));
 
+overview.querySelectorAll(".grid").forEach(makeGrid);
 startTheme();
 show({ moveFocus: false });

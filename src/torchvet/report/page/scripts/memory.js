@@ -28,21 +28,30 @@ function curveCard(curve, measured, link) {
   const low = Math.min(0, ...changes.filter((change) => change < -high / 50));
   const unit = unitFor(high - low, curve);
   const [steps, amounts] = [roundTicks(0, lastStep), roundTicks(low, high, unit[0])];
-  const x = { at: scale(0, steps.at(-1), PLOT.left, PLOT.right), ticks: steps, format: number };
-  const y = { at: scale(amounts[0], amounts.at(-1), PLOT.bottom, PLOT.top), ticks: amounts, format: (tick) => growth(tick, unit) };
+  const x = { title: "step", at: scale(0, steps.at(-1), PLOT.left, PLOT.right), ticks: steps, format: number };
+  const y = { title: "growth", at: scale(amounts[0], amounts.at(-1), PLOT.bottom, PLOT.top), ticks: amounts, format: (tick) => growth(tick, unit) };
 
   const words = (amount) => growth(amount, unitFor(amount, curve));
   const rate = measured[`${curve.name}, ${curve.unit} per step`];
   const change = last === first ? "no change" : words(last - first);
   const account = `${change} from step ${number(firstStep)} to ${number(lastStep)}`;
+  // A run ends as soon as its last steps are level, so growth that comes back later is not seen.
+  const window = !curve.leaks && Number.isFinite(curve.window) && Math.min(curve.window, lastStep);
+  const judged = window ? `for the last ${counted(window, "step")}` : "at the end";
+  const band = window > 0 && [
+    svg("rect", { class: "band judged", x: x.at(lastStep - window), width: x.at(lastStep) - x.at(lastStep - window), y: PLOT.top, height: PLOT.bottom - PLOT.top }),
+    svg("text", { class: "note", x: x.at(lastStep), y: PLOT.top - 3, "text-anchor": "end" }, "judged level"),
+  ];
   const verdict = curve.leaks
     ? mark("bad", outcomes.get("fail").sign, Number.isFinite(rate) ? `leaks ${words(rate)} a step` : "leaks")
-    : mark("none", "=", "no leak found");
+    : last - first > least
+      ? mark("doubt", "?", `grew, and was level ${judged}`)
+      : mark("none", "=", "no leak found");
   const points = curve.points.map(([step], place) => `${x.at(step)},${y.at(changes[place])}`).join(" ");
   const line = svg("polyline", { class: curve.leaks ? "curve bad" : "curve", points });
   const readings = table("", ["Step", String(curve.unit)], curve.points.map((point) => point.map(number)));
   const caption = [link && [link, html("br")], verdict, html("br"), account];
-  const drawing = chart(`${curve.name}: ${account}`, "step", x, y, line);
+  const drawing = chart(`${curve.name}: ${account}`, x, y, band, line);
   return chartCard(String(curve.name), caption, drawing, figuresOf(curve.name, readings));
 }
 
@@ -55,7 +64,7 @@ async function memoryView(state) {
     { name: "column", label: "Backend", choices: columnChoices(checked) },
     { name: "show", label: "Gauges", choices: [["", "Of every check"], ["leaks", "Only those that leak"]] },
   ];
-  const lead = "Growth since the first reading. A cache levels off; a leak does not. Open a check for all its gauges.";
+  const lead = "Growth since the first reading. A cache levels off; a leak does not. The shaded steps were judged level. Open a check for all its gauges.";
   return [title, html("p", { class: "lead" }, lead), await filtered(state, fields, drawCurves)];
 }
 

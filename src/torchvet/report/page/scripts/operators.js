@@ -1,42 +1,33 @@
 // The map of operators by dtype.
 
 const DTYPE_FAMILIES = ["float", "bfloat", "int", "uint", "bool", "complex"];
-const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
+// The last columns are of checks that have no dtype of their own.
+const OTHER_COLUMNS = new Map([["combined", "combined conditions"], ["invalid", "invalid arguments"]]);
 const ROWS_AT_ONCE = 60;
 const supports = new Map(summary.supports.map((support) => [support.name, support]));
 
 function byFamilyAndWidth(one, other) {
   const family = (dtype) => DTYPE_FAMILIES.findIndex((name) => dtype.startsWith(name)) >>> 0;
+  if (OTHER_COLUMNS.has(one) && OTHER_COLUMNS.has(other)) return one.localeCompare(other);
   return family(one) - family(other) || other.localeCompare(one, "en", { numeric: true });
 }
 
-// The map is one stop for the Tab key, not thousands: arrows move within it.
-function moveWithArrows(event) {
-  const [down, right] = ARROWS[event.key] ?? [];
-  const cell = event.target.closest("td");
-  if (down === undefined || !cell || event.altKey || event.metaKey) return;
-  event.preventDefault();
-  const { rows } = event.currentTarget;
-  let [row, place] = [cell.parentElement.rowIndex, cell.cellIndex];
-  while (rows[(row += down)]?.cells[(place += right)]) {
-    const link = rows[row].cells[place].querySelector("a");
-    if (link) {
-      [event.target.tabIndex, link.tabIndex] = [-1, 0];
-      return link.focus();
-    }
-  }
+function checksOfCell(operator, dtype) {
+  if (dtype === "combined") return `test_pairs[${operator.replace("nn.functional.", "")}]`;
+  return dtype === "invalid" ? `test_errors[${operator}]` : `[${operator}-${dtype}`;
 }
 
 function mapCell(column, operator, dtype, support) {
   if (!support) return html("td");
   const { sign, meaning } = supports.get(support);
-  const href = address("checks", { column: column.name, area: "operators", q: `[${operator}-${dtype}` });
-  const words = `${operator}, ${dtype}: ${meaning}`;
+  const href = address("checks", { column: column.name, area: "operators", q: checksOfCell(operator, dtype) });
+  const words = `${operator}, ${OTHER_COLUMNS.get(dtype) ?? dtype}: ${meaning}`;
   return html("td", { class: support }, html("a", { href, title: words, "aria-label": words, tabindex: -1 }, sign));
 }
 
 async function drawMap(state) {
-  const column = columnNamed(state.column);
+  const { named, words } = splitQuery(state.q, columns);
+  const column = named[0] ?? columnNamed(state.column);
   if (!column?.supports) return { count: "This backend has no checks of operators." };
   const entries = await block("operators", column);
   const dtypes = entries.dtype.values.toSorted(byFamilyAndWidth);
@@ -44,11 +35,11 @@ async function drawMap(state) {
   entries.support.codes.forEach((_, row) => {
     all.get(valueAt(entries.operator, row)).set(valueAt(entries.dtype, row), valueAt(entries.support, row));
   });
-  const wanted = (state.q ?? "").trim().toLowerCase();
   const found = [...all].filter(
-    ([operator, own]) => operator.toLowerCase().includes(wanted) && (!state.support || [...own.values()].includes(state.support)),
+    ([operator, own]) =>
+      words.every((word) => plain(operator).includes(word)) && (!state.support || [...own.values()].includes(state.support)),
   );
-  const head = html("tr", null, ["Operator", ...dtypes].map((text) => html("th", { scope: "col" }, text)));
+  const head = html("tr", null, ["Operator", ...dtypes.map((dtype) => OTHER_COLUMNS.get(dtype) ?? dtype)].map((text) => html("th", { scope: "col" }, text)));
   const row = ([operator, own]) =>
     html(
       "tr",
@@ -63,14 +54,15 @@ async function drawMap(state) {
     if (body.rows.length < found.length) requestAnimationFrame(() => setTimeout(() => body.isConnected && addRows()));
   }
   addRows();
-  const map = html("table", { class: "map", style: `--dtypes: ${dtypes.length}`, keydown: moveWithArrows }, html("thead", null, head), body);
+  // Coming back from a cell, that cell must be there at once.
+  while (leftAt.has(location.hash) && body.rows.length < found.length) addRows();
+  const map = html("table", { class: "map", style: `--dtypes: ${dtypes.length}` }, html("thead", null, head), body);
   const notRun = column.counts.get("operators").notrun;
-  map.querySelector("a")?.setAttribute("tabindex", 0);
   return {
-    count: `${number(found.length)} of ${number(all.size)} operators. An empty cell has no result. Arrow keys move in the map.`,
+    count: `${number(found.length)} of ${number(all.size)} operators on ${column.title}. An empty cell has no result. Arrow keys move in the map.`,
     content: [
       notRun > 0 && notice(`${counted(notRun, "check")} of operators did not run, so a cell may be worse than it shows.`),
-      found.length > 0 && html("div", { class: "panel map-frame" }, map),
+      found.length > 0 && html("div", { class: "panel frame" }, makeGrid(map)),
     ],
   };
 }
@@ -91,13 +83,13 @@ async function operatorsView(state) {
     ]),
   );
   const fields = [
-    { name: "q", label: "Operator", placeholder: "Part of a name" },
+    { name: "q", label: "Operator", placeholder: "Part of a name, such as LayerNorm" },
     { name: "column", label: "Backend", choices: columnChoices(checked) },
     { name: "support", label: "With a dtype that is", choices: [["", "Anything"], ...kinds.map(({ name, meaning }) => [name, meaning])] },
   ];
   return [
     title,
-    html("p", { class: "lead" }, "Each pair of an operator and a dtype shows the worst of its checks."),
+    html("p", { class: "lead" }, "Each cell shows the worst of its checks. Combined conditions and invalid arguments have columns of their own."),
     scrolling("panel", "Totals", totals),
     html("h3", null, "The map"),
     await filtered(state, fields, drawMap),

@@ -26,6 +26,14 @@ function checkLink(column, id) {
   return html("a", { href: address("check", { column: column.name, id }) }, html("code", null, id));
 }
 
+function kindMark(kind) {
+  return html("span", { class: `kind is-${kind}`, title: summary.kinds[kind] }, kind);
+}
+
+function defectLink({ column, number, title }) {
+  return html("a", { href: address("defect", { column: column.name, number }) }, title);
+}
+
 function table(kind, headings, rows) {
   const head = html("tr", null, headings.map((text) => html("th", { scope: "col" }, text)));
   const body = rows.map((cells) => html("tr", null, cells.map((cell) => html("td", null, cell))));

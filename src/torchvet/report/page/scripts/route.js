@@ -14,3 +14,6 @@ function address(view, state) {
 function remember(state) {
   history.replaceState(null, "", address(currentRoute().view, state));
 }
+
+// For each address left behind: the link by which it was left, and how far the page and that link's table were scrolled.
+const leftAt = new Map();

@@ -12,6 +12,7 @@ function speedAxes(rungs, timed) {
   const every = Math.ceil(sizes.length / MOST_SIZE_LABELS);
   const level = (size) => Math.log(Math.max(size, 0.5));
   const x = {
+    title: "size",
     at: scale(Math.max(sizes[0], 1) / 1.3, Math.max(sizes.at(-1), 1) * 1.3, PLOT.left, PLOT.right, level),
     ticks: sizes.filter((_, place) => place % every === 0),
     format: number,
@@ -24,6 +25,7 @@ function speedAxes(rungs, timed) {
     if (power % Math.ceil(decades / 8) === 0) ticks.push(...(decades < 3 ? [1, 2, 5] : [1]).map((digit) => digit * 10 ** power));
   }
   const y = {
+    title: "speed, as a multiple of the CPU's",
     at: scale(low, high, PLOT.bottom, PLOT.top, Math.log),
     ticks: ticks.filter((tick) => tick >= low && tick <= high),
     format: (tick) => `${Number(tick.toPrecision(1))}×`,
@@ -61,7 +63,6 @@ function speedChart(ladder, timed) {
 
   return chart(
     `${ladder.name}: ${ladder.summary}`,
-    "size",
     x,
     y,
     svg("polygon", { class: "band", points: `${through(timed, "high")} ${through(timed.toReversed(), "low")}` }),
@@ -73,6 +74,11 @@ function speedChart(ladder, timed) {
   );
 }
 
+function sizesInWords(rungs) {
+  if (!rungs[0].meaning) return "The size is the number that this workload was built with.";
+  return [...new Set([rungs[0], rungs.at(-1)])].map((rung) => `Size ${number(rung.size)} is ${rung.meaning}.`).join(" ");
+}
+
 function ladderCard(ladder, title) {
   const timed = ladder.rungs.filter((rung) => rung.speedup);
   const headings = ["Size", "Against the CPU", "CPU step", "Device step", "Device rate", "Cold start", "Paid back"];
@@ -81,6 +87,7 @@ function ladderCard(ladder, title) {
     title,
     ladder.summary,
     timed.length > 0 && speedChart(ladder, timed),
+    html("p", { class: "sizes" }, sizesInWords(ladder.rungs)),
     ladder.stopped && html("p", null, `Stopped: ${ladder.stopped}.`),
     ladder.fallbacks.length > 0 && html("p", null, `Fell back to the CPU: ${ladder.fallbacks.join(", ")}`),
     timed.length > 0 && figuresOf(ladder.name, table("", headings, rows)),
@@ -109,7 +116,7 @@ async function speedView(state) {
       .filter(([, ladders]) => ladders.length);
     const section = (words, cards) => [html("h3", null, words), html("div", { class: "charts" }, cards)];
     return {
-      count: `${counted(groups.flatMap(([, ladders]) => ladders).length, "ladder")}.`,
+      count: `${counted(groups.flatMap(([, ladders]) => ladders).length, "chart")}.`,
       // One workload's ladders stand side by side, so that backends can be compared.
       content: workload
         ? section(workload, groups.map(([column, [ladder]]) => ladderCard(ladder, column.title)))
@@ -118,6 +125,8 @@ async function speedView(state) {
   }
 
   const key = Object.entries(VERDICTS).map(([verdict, { tone, sign }]) => [" ", mark(tone, sign, verdict)]);
-  const lead = "The CPU's time over the device's, with its interval. The crossover is the first size that is clearly faster.";
+  const lead =
+    "The CPU's time over the device's, with its interval. The size multiplies a model's width and its batch, so doubling " +
+    "it makes about eight times the work. The crossover is the first size that is clearly faster.";
   return [title, html("p", { class: "lead" }, lead, key), await filtered(state, fields, draw)];
 }

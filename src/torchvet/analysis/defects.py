@@ -1,0 +1,237 @@
+"""Defects: the causes behind failed checks, ranked by harm. docs/defects.md has the rules."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from torchvet.errors import clipped
+from torchvet.results import facts
+from torchvet.results.cases import scenario_of
+from torchvet.results.records import CheckRecord, Symptom
+from torchvet.results.symptoms import error_words, from_message
+from torchvet.results.vocabulary import DEFECT_KINDS, DefectKind, Outcome
+
+Key = tuple[str, ...]
+
+# Each is about one mechanism, so what fails there together has most likely one cause.
+_ONE_MECHANISM = ("streams", "memory", "dataloader", "distributed", "frameworks", "compile", "freezes", "serialization")
+# So many kernels that fail under one of these conditions, or in one dtype, share a cause such as a copy.
+_SHARED_CONDITIONS = {"non-contiguous", "out", "in-place", *facts.FIXED}
+_MANY_KERNELS = 4
+# A shorter error, such as "The parameter is incorrect", does not tell one cause from another.
+_TELLING_WORDS = 7
+# A loop that stops at such a length is the device's, and no one operator's.
+_LONG = 4096
+_KERNEL_ENDS = re.compile(r"^_*(native_)?|(_backward|_forward|_copy|_scatter|_legit|_with_indices|_ex|_)*$")
+_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "matmul", "linear")
+_ACRONYMS = re.compile(r"[cgs]?elu|lstm|gru")
+_MOST_NAMED = 3
+_VERBS: dict[DefectKind, str] = {
+    "wrong": "is silently wrong",
+    "crash": "crashes",
+    "hang": "hangs",
+    "leak": "leaks",
+    "raises": "raises",
+    "missing": "is missing",
+    "lenient": "accepts invalid arguments",
+}
+_WORKAROUNDS = {
+    "non-contiguous": "Call .contiguous() on the operands first.",
+    "in-place": "Use the form that returns a new tensor.",
+    "out": "Use the form that returns a new tensor, and copy that.",
+    "mixed-dtypes": "Cast the operands to one dtype first.",
+    "cpu-operand": "Move every operand to the device first.",
+    "empty": "Skip the call when a tensor is empty.",
+    "zero-dim": "Give the tensor one dimension, with .reshape(1).",
+}
+
+
+class Result(NamedTuple):
+    """What the analysis needs of a check's record."""
+
+    id: str
+    outcome: Outcome
+    message: str = ""
+    promise: str = ""
+    reproducer: str = ""
+    symptoms: Sequence[Symptom] = ()
+    falls_back: bool = False
+
+    @classmethod
+    def of(cls, check: CheckRecord) -> Result:
+        own = check.message, check.promise, check.reproducer, check.symptoms
+        return cls(check.id, check.outcome, *own, falls_back=bool(check.measured.get("fallbacks")))
+
+
+class Sighting(NamedTuple):
+    check: Result
+    symptom: Symptom
+
+    @property
+    def function(self) -> str:
+        return self.check.id.partition("[")[0]
+
+
+@dataclass(eq=False)
+class Defect:
+    sightings: list[Sighting]
+
+    @property
+    def kind(self) -> DefectKind:
+        return self.sightings[0].symptom.kind
+
+    @cached_property
+    def checks(self) -> list[str]:
+        return sorted({one.check.id for one in self.sightings})
+
+    @cached_property
+    def models(self) -> list[str]:
+        return sorted({scenario[0] for one in self.checks if (scenario := scenario_of(one))})
+
+    @cached_property
+    def operators(self) -> list[str]:
+        """Those that the most models call come first."""
+        named = [one for one in self.sightings if one.symptom.operator]
+        in_models = Counter(one.symptom.operator for one in named if scenario_of(one.check.id))
+        in_all = Counter(one.symptom.operator for one in named)
+        return sorted(in_all, key=lambda name: (-in_models[name], -in_all[name], name))
+
+    @cached_property
+    def example(self) -> Sighting:
+        """The one whose script shows the defect best."""
+
+        def merit(one: Sighting) -> tuple[bool, bool, bool, bool, int]:
+            symptom = one.symptom
+            is_main = symptom.operator in self.operators[:1]
+            return (
+                bool(symptom.reproducer),
+                bool(one.check.reproducer),
+                is_main,
+                symptom.narrowed,
+                -len(symptom.conditions),
+            )
+
+        return max(self.sightings, key=merit)
+
+    @cached_property
+    def conditions(self) -> set[str]:
+        """Those that all its calls share."""
+        of_calls = [one.symptom for one in self.sightings if one.symptom.operator]
+        each = [set(one.conditions) for one in [one for one in of_calls if one.narrowed] or of_calls]
+        if not each:
+            return set()
+        dtypes = [facts.value_of(one, "dtype") for one in each]
+        # Operators differ in the length that they stand, and the title speaks of the first.
+        lengths = [facts.length_of(one.conditions) for one in of_calls if one.operator == self.operators[0]]
+        shortest = min(filter(None, lengths), default=0) * all(map(facts.length_of, each))
+        shared = {one for one in set.intersection(*each) if not one.startswith("over=")}
+        shared |= {f"dtype={one}" for one in dtypes if all(dtypes)}
+        return shared | ({f"over={shortest}"} if shortest else set())
+
+    @property
+    def condition(self) -> str:
+        return facts.in_words(self.conditions)
+
+    @cached_property
+    def title(self) -> str:
+        check, symptom = self.example
+        if not self.operators:
+            return _title_without_a_call(self.kind, check, symptom)
+        names = [name.upper() if _ACRONYMS.fullmatch(name) else name for name in self.operators]
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        subject, verb = ", ".join(names[:_MOST_NAMED]) + more, _VERBS[self.kind]
+        if "backward" in self.conditions:
+            subject = f"The gradient of {subject}"
+        elif len(names) > 1:
+            verb = re.sub(r"^is|(?<=sh)es\b|(?<=\w\w)s\b", lambda end: "are" * (end[0] == "is"), verb, count=1)
+        error = f": {clipped(symptom.message, 90)}" if self.kind == "raises" else ""
+        return f"{subject} {verb} {facts.in_words(self.conditions - {'backward'})}".rstrip() + error
+
+    @property
+    def workaround(self) -> str:
+        """It follows from a condition without which the call was seen to be right."""
+        if not self.operators or self.kind == "lenient":
+            return ""
+        conditions = self.conditions if self.example.symptom.narrowed else set()
+        if way := next((words for fact, words in _WORKAROUNDS.items() if fact in conditions), None):
+            return way
+        if facts.value_of(conditions, "dtype"):
+            return "Make the call in float32, outside autocast."
+        if length := facts.length_of(conditions):
+            return f"Split the work into parts of at most {length:,} elements."
+        return "Make the call on the CPU, and move its result back."
+
+
+def _title_without_a_call(kind: DefectKind, check: Result, symptom: Symptom) -> str:
+    if kind == "leak":
+        gauge, colon, _ = symptom.message.partition(": ")
+        return f"A leak: {gauge} grows with every step" if colon else f"A leak in {check.id}"
+    promise = check.promise.removesuffix(".") or check.id
+    if kind == "missing" and (kernel := re.search(r"\b\w+::\w+", symptom.message)):
+        return f"{kernel[0]} is missing"
+    if kind in ("raises", "missing"):
+        return f"{clipped(symptom.message, 110)} (in {check.id.partition('[')[0]})"
+    opening = {"crash": "A crash in", "hang": "A hang in"}.get(kind, "It fails")
+    return f'{opening} the check "{promise}"'
+
+
+def sightings_of(check: Result) -> list[Sighting]:
+    symptoms = check.symptoms or from_message(check.id, check.outcome, check.message, check.reproducer)
+    return [Sighting(check, symptom) for symptom in symptoms]
+
+
+def find_defects(checks: Iterable[Result]) -> list[Defect]:
+    """The worst kind first, and within a kind the one that the most models meet."""
+    sightings = [one for check in checks if check.outcome != "pass" for one in sightings_of(check)]
+    kernels = {one.symptom.operator: one.symptom.kernel for one in sightings if one.symptom.kernel}
+    groups: dict[Key, list[Sighting]] = {}
+    for one in sightings:
+        groups.setdefault((one.symptom.kind, *_cause(one, kernels)), []).append(one)
+    defects = _with_shared_causes([Defect(group) for group in groups.values()])
+    return sorted(
+        defects, key=lambda one: (DEFECT_KINDS.index(one.kind), -len(one.models), -len(one.checks), one.checks)
+    )
+
+
+def _cause(sighting: Sighting, kernels: dict[str, str]) -> Key:
+    symptom, area = sighting.symptom, sighting.check.id.partition("::")[0]
+    place = symptom.operator or (area if area in _ONE_MECHANISM else sighting.function)
+    if symptom.kind == "leak":  # one lost block shows on every gauge of memory
+        return ("memory",) if "bytes more" in symptom.message else (error_words(symptom.message),)
+    if symptom.kind == "lenient":
+        return ("arguments",) if symptom.operator else (place,)
+    if symptom.kind in ("raises", "missing") and re.match(r"\w+: ", symptom.message):
+        words = error_words(symptom.message)
+        return (words,) if "::" in words or len(words.split()) >= _TELLING_WORDS else (words, place)
+    if symptom.kind != "wrong" or not symptom.operator:
+        return (place,)
+    length, dtype = facts.length_of(symptom.conditions), facts.value_of(symptom.conditions, "dtype")
+    if length and facts.dtype_class(dtype) in ("half", "autocast"):
+        return ("long sums in half precision",)
+    if length >= _LONG:
+        return ("long loops",)
+    if "non-finite" in symptom.conditions and "not nan" in symptom.message:
+        return ("NaN is lost",)
+    if symptom.effect == "device":
+        return ("the result is elsewhere",)
+    kernel = _KERNEL_ENDS.sub("", (symptom.kernel or kernels.get(place, place)).removeprefix("linalg."))
+    return ("a product" if kernel in _PRODUCTS else kernel.removeprefix("linalg_"),)
+
+
+def _with_shared_causes(defects: list[Defect]) -> list[Defect]:
+    alike: dict[object, list[Defect]] = {}
+    for one in defects:
+        dtypes = {facts.dtype_class(word[6:]) for word in one.conditions if word.startswith("dtype=")}
+        may_join = one.kind in ("wrong", "crash") and not facts.length_of(one.conditions)
+        shared = (one.conditions & _SHARED_CONDITIONS or dtypes) if may_join else set()
+        alike.setdefault((one.kind, *sorted(shared)) if shared else one, []).append(one)
+    return [
+        defect
+        for group in alike.values()
+        for defect in (group if len(group) < _MANY_KERNELS else [Defect([s for one in group for s in one.sightings])])
+    ]

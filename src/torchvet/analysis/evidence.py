@@ -1,0 +1,43 @@
+"""From results to the evidence that predictions are made from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torchvet.analysis import tiers
+from torchvet.analysis.assessment import Assessment
+from torchvet.analysis.defects import Result
+from torchvet.analysis.prediction import EVERY_STEP, TRAITS, Evidence, Trigger
+from torchvet.results.facts import UNUSUAL
+from torchvet.results.reader import DeviceResults
+from torchvet.results.vocabulary import SEVERITY
+
+
+def evidence_of(devices: Sequence[DeviceResults]) -> Evidence:
+    """Of like devices, the worst result of each check stands."""
+    backend = devices[0].backend
+    by_severity = sorted(
+        (one for d in devices for one in d.checks.values()), key=lambda one: SEVERITY.index(one.outcome)
+    )
+    checks = {one.id: one for one in by_severity}
+    assessment = Assessment(backend, map(Result.of, checks.values()))
+    calls: dict[tuple[str, str, str, tuple[str, ...]], set[str]] = {}
+    for defect in assessment.defects:
+        for symptom in (one.symptom for one in defect.sightings):
+            if symptom.operator and symptom.kind != "lenient" and not UNUSUAL & {*symptom.conditions}:
+                key = defect.title, defect.kind, symptom.operator, tuple(symptom.conditions)
+                calls.setdefault(key, set()).update(symptom.calls)
+    triggers = [Trigger(*key, sorted(lines)) for key, lines in calls.items()]
+    right = {line for one in by_severity for line in one.right_calls}
+    for trait, check in TRAITS.items():
+        triggers += [Trigger(one.title, one.kind, trait, [], [trait]) for one in assessment.behind([check])]
+        right |= {trait} if check in checks and checks[check].outcome == "pass" else set()
+    for use in ("inference", "training"):
+        line = f"{EVERY_STEP} {use}"
+        triggers += [
+            Trigger(one.title, one.kind, EVERY_STEP, [use], [line]) for one in assessment.spoiling_every_step(use)
+        ]
+        ran = all(name in checks and checks[name].outcome not in tiers.SILENT for name in tiers.steps(use))
+        right |= {line} if ran and not assessment.spoiling_every_step(use) else set()
+    # Calls on the CPU under another name show nothing about any device.
+    return Evidence(triggers, [] if backend.is_cpu_alias else sorted(right))

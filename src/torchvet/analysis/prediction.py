@@ -1,0 +1,147 @@
+"""What a device's results say about the calls of a model that it has never run.
+
+Selection imports this, so it needs neither pydantic nor the reader.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from torchvet.results import facts
+from torchvet.results.facts import Facts
+
+Verdict = Literal["right", "wrong", "does-not-run", "unknown"]
+# The operator of a trigger that every step meets.
+EVERY_STEP = "every-step"
+# The place of the optimizer's calls.
+UPDATE = "the optimizer"
+# What a model can have beside its calls, and the check that shows whether the device copes. Each counts as a call.
+TRAITS = {
+    "tied-weights": "training::test_moving_a_module_keeps_tied_weights_tied",
+    "frozen-parameters": "training::test_frozen_parameters_leave_other_gradients_right",
+    "dropout-in-training": "rng::test_dropout_drops_its_share_in_both_passes",
+}
+# Kernels do not differ by these, or not enough to ask for each to have been tried.
+_INESSENTIAL = {*(f"rank={rank}" for rank in range(5)), *(f"over={one}" for one in facts.LENGTHS[:-1]), "zero-dim"}
+_WEIGHTS = {"dtype": 2.0, "backward": 2.0, "over": 0.3}
+
+
+class Trigger(NamedTuple):
+    """The calls that meet a defect."""
+
+    title: str
+    kind: str
+    operator: str
+    conditions: Sequence[str]
+    # The lines of those that failed.
+    calls: Sequence[str]
+
+
+class Hit(NamedTuple):
+    title: str
+    kind: str
+    layer: str
+    call: str
+
+
+@dataclass
+class Prediction:
+    hits: list[Hit] = field(default_factory=list)
+    # For each call that nothing covers, its first layer.
+    uncovered: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def verdict(self) -> Verdict:
+        """A model that does not run gives no wrong answer, so that comes first."""
+        if self.hits:
+            return "wrong" if all(one.kind == "wrong" for one in self.hits) else "does-not-run"
+        return "unknown" if self.uncovered else "right"
+
+
+@dataclass
+class Evidence:
+    # The worst defect's first.
+    triggers: list[Trigger]
+    # The lines of the calls that were right.
+    right: list[str]
+
+    def packed(self) -> str:
+        return base64.b64encode(zlib.compress(json.dumps([self.triggers, self.right]).encode(), 9)).decode()
+
+    @classmethod
+    def unpacked(cls, text: str) -> Evidence:
+        """Raises `ValueError` for text that `packed` did not write."""
+        try:
+            triggers, right = json.loads(zlib.decompress(base64.b64decode(text)))
+            return cls([Trigger(*one) for one in triggers], right)
+        except (zlib.error, TypeError) as error:
+            raise ValueError(str(error)) from error
+
+    def updated_by(self, new: Evidence) -> Evidence:
+        """A trigger stays until each of its calls has been right."""
+        right = set(new.right)
+        kept = [one for one in self.triggers if not (one.calls and right.issuperset(one.calls))]
+        triggers = {json.dumps(one[1:]): one for one in (*new.triggers, *kept)}
+        return Evidence(list(triggers.values()), sorted({*self.right, *right}))
+
+    def predict(self, calls: Mapping[str, str]) -> Prediction:
+        """`calls` gives the layer for each call's line."""
+        prediction, hits = Prediction(), dict[str, tuple[int, Hit]]()
+        for line, layer in calls.items():
+            call = facts.parse(line)
+            is_covered = self._covers(call)
+            for place, trigger in self._triggers.get(call.operator, ()):
+                is_met = self._meets(call, trigger)
+                is_covered &= is_met is not None
+                if is_met:
+                    hits.setdefault(trigger.title, (place, Hit(trigger.title, trigger.kind, layer, line)))
+            if not is_covered:
+                prediction.uncovered[line] = layer
+        prediction.hits = [hit for _, hit in sorted(hits.values())]
+        return prediction
+
+    @cached_property
+    def _triggers(self) -> dict[str, list[tuple[int, Trigger]]]:
+        found: dict[str, list[tuple[int, Trigger]]] = {}
+        for place, one in enumerate(self.triggers):
+            found.setdefault(one.operator, []).append((place, one))
+        return found
+
+    @cached_property
+    def _right(self) -> dict[str, list[Facts]]:
+        found: dict[str, list[Facts]] = {}
+        for one in map(facts.parse, self.right):
+            found.setdefault(one.operator, []).append(one)
+        return found
+
+    def _covers(self, call: Facts) -> bool:
+        """Whether each of its facts was in a right call of the same operator, dtype and pass."""
+        same = {word for word in call.words if word == "backward" or word.startswith("dtype=")}
+        alike = [one.words for one in self._right.get(call.operator, ()) if one.meets(same)]
+        return bool(alike) and call.words - _INESSENTIAL <= frozenset().union(*alike)
+
+    def _meets(self, call: Facts, trigger: Trigger) -> bool | None:
+        """None if the evidence is divided.
+
+        A right call that meets the conditions shows that they are not all. Then the nearest call decides.
+        """
+        if not call.meets(trigger.conditions):
+            return False
+        right = [one for one in self._right.get(call.operator, ()) if one.meets(trigger.conditions)]
+        if not (right and trigger.calls):
+            return True
+        to_right, to_failed = _distance(call, right), _distance(call, map(facts.parse, trigger.calls))
+        return None if to_right == to_failed else to_failed < to_right
+
+
+def _distance(call: Facts, others: Iterable[Facts]) -> float:
+    """To the nearest of the others."""
+    return min(
+        round(sum(_WEIGHTS.get(word.partition("=")[0], 1.0) for word in call.words ^ one.words), 3) for one in others
+    )

@@ -1,0 +1,82 @@
+"""The calls that one step of a model makes, each with the layer that first makes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchvet.analysis.prediction import EVERY_STEP, UPDATE
+from torchvet.calls.description import CallSpec
+from torchvet.calls.facts import facts_of
+from torchvet.calls.recorder import Recorder
+from torchvet.workloads.batches import tensors_in
+from torchvet.workloads.estimate import copy_to, leaving_no_trace
+from torchvet.workloads.workload import Workload, make_optimizer
+
+_OUTSIDE = "the loss"
+_MOST_BATCHES = 4
+
+
+def step_calls(workload: Workload, batches: Iterable[Any], device: torch.device, *, training: bool) -> dict[str, str]:
+    """A copy on `device` makes them. A call that needs a gradient stands for its backward pass, which is not run."""
+    places = [_OUTSIDE]
+    recorder = Recorder(device, lambda: places[-1], reads_values=False)
+    with leaving_no_trace(), torch.inference_mode(False), torch.set_grad_enabled(training):
+        model = copy_to(workload.model, device).train(training)
+        for name, layer in model.named_modules():
+            label = f"{name or 'the model'}, a {type(layer).__name__}"
+            layer.register_forward_pre_hook(lambda *_, label=label: places.append(label))
+            layer.register_forward_hook(lambda *_: places.pop() and None)
+        for batch in _of_distinct_shapes(batches):
+            placed = copy_to(batch, device)
+            with recorder:
+                workload.loss(model, placed)
+        if training:
+            optimizer, places[:] = make_optimizer(workload, model), [UPDATE]
+            for parameter in model.parameters():
+                parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
+            with recorder:
+                optimizer.step()
+    lines = lines_of(recorder.by_place, training=training)
+    return lines | (_traits(model) if training else {})
+
+
+def lines_of(calls: dict[str, list[CallSpec]], *, training: bool) -> dict[str, str]:
+    lines: dict[str, str] = {}
+    for place, specs in calls.items():
+        for spec in specs:
+            # Making a tensor on the CPU, as an optimizer does for its count of steps, is no work for the device.
+            if not (place == UPDATE and all(not one.shape for one in spec.tensors)):
+                lines.setdefault(facts_of(spec.make(None)), place)
+            if (
+                training
+                and "dropout" in spec.operator
+                and spec.kwargs.get("training", True)
+                and spec.kwargs.get("p", 0)
+            ):
+                lines.setdefault("dropout-in-training", place)
+    return lines | {f"{EVERY_STEP} {'training' if training else 'inference'}": "the model"}
+
+
+def _of_distinct_shapes(batches: Iterable[Any]) -> list[Any]:
+    """The first, the smallest and the largest ones."""
+    by_shapes: dict[tuple[torch.Size, ...], Any] = {}
+    for batch in batches:
+        by_shapes.setdefault(tuple(one.shape for one in tensors_in(batch)), batch)
+    by_size = sorted(by_shapes, key=lambda shapes: sum(one.numel() for one in shapes))
+    return [
+        by_shapes[shapes]
+        for shapes in dict.fromkeys([next(iter(by_shapes)), by_size[0], *by_size[2 - _MOST_BATCHES :]])
+    ]
+
+
+def _traits(model: nn.Module) -> dict[str, str]:
+    distinct, every = dict(model.named_parameters()), dict(model.named_parameters(remove_duplicate=False))
+    layers = dict(model.named_modules())
+    # A layer that is used twice has its parameters once, and so nothing to untie.
+    tied = [name for name in every if name not in distinct and name.rpartition(".")[0] in layers]
+    frozen = [name for name, one in distinct.items() if not one.requires_grad]
+    return {trait: names[0] for trait, names in (("tied-weights", tied), ("frozen-parameters", frozen)) if names}

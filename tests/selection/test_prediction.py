@@ -1,0 +1,134 @@
+"""Matching a model's calls with what results show. The results are made up; the models and their calls are real."""
+
+import pytest
+import torch
+from machines import CROSSES_AT_8, check, device, ladder, results, work
+from torch import nn
+
+from torchvet.analysis.evidence import evidence_of
+from torchvet.analysis.prediction import Evidence, Trigger
+from torchvet.results.cases import RECORDED, recorded_cases
+from torchvet.results.records import Symptom
+from torchvet.selection import inventory
+from torchvet.selection.build_rules import derive, save
+from torchvet.selection.eligibility import Job
+from torchvet.selection.job_size import sized
+from torchvet.selection.select import decide
+
+BATCH = torch.randn(4, 8)
+
+
+def mlp(activation):
+    return nn.Sequential(nn.Linear(8, 8), activation(), nn.Linear(8, 8))
+
+
+def calls_of(model, batch=BATCH, mode="training", precision="float32"):
+    return sized(Job(mode, precision), model, batch, measure=False)[0].calls()
+
+
+def measured(gpu, operator="elu", conditions=("backward",), kind="wrong"):
+    """Every model and every call of an MLP is right, but for one defect."""
+    symptom = Symptom(kind=kind, message="wrong", operator=operator, conditions=conditions, narrowed=True)
+    right = [line for line in calls_of(mlp(nn.ReLU)) if not line.startswith("every-step")]
+    checks = [
+        *(check(f"{RECORDED}[{case}]", "pass") for case in recorded_cases()),
+        check(f"{RECORDED}[gat-training-float32]", "fail", symptoms=[symptom], right_calls=right),
+    ]
+    return results(gpu, ladder(CROSSES_AT_8), checks=checks)
+
+
+def test_a_model_is_right_wrong_or_unknown_by_its_own_calls():
+    evidence = evidence_of([measured(device("dml"))])
+    assert evidence.predict(calls_of(mlp(nn.ReLU))).verdict == "right"
+    wrong = evidence.predict(calls_of(mlp(nn.ELU)))
+    assert (wrong.verdict, wrong.hits[0].layer) == ("wrong", "1, a ELU")
+    assert evidence.predict(calls_of(mlp(nn.ELU), mode="inference")).verdict == "unknown"
+    unknown = evidence.predict(calls_of(mlp(nn.Mish)))
+    assert (unknown.verdict, [line.split()[0] for line in unknown.uncovered]) == ("unknown", ["mish"])
+
+
+def test_a_weights_gradient_is_a_sum_over_the_whole_batch():
+    evidence = evidence_of([measured(device("dml"), "linear", ["over=65535"])])
+    tokens = torch.empty(256, 512, 8)
+    assert evidence.predict(calls_of(mlp(nn.ReLU), tokens)).verdict == "wrong"
+    assert not evidence.predict(calls_of(mlp(nn.ReLU), tokens, "inference")).hits
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "conv2d dtype=float16",
+        "conv2d dtype=float32 backward",
+        "conv2d dtype=float32 with:groups",
+        "conv2d dtype=float32 non-contiguous",
+        "conv2d dtype=float32 over=65535",
+        "conv3d dtype=float32",
+    ],
+)
+def test_what_was_not_tried_is_never_right(line):
+    evidence = Evidence([], ["conv2d dtype=float32 rank=4 over=256"])
+    assert evidence.predict({"conv2d dtype=float32 rank=3 over=1024": ""}).verdict == "right"
+    assert evidence.predict({line: ""}).verdict == "unknown"
+
+
+def test_where_a_defects_conditions_are_not_all_the_nearest_call_decides():
+    right, failed, both = "pad dtype=float32 rank=2", "pad dtype=float32 rank=5", "pad dtype=float32 rank=3"
+    evidence = Evidence([Trigger("pad", "wrong", "pad", [], [failed, both])], [right, both])
+    assert [evidence.predict({line: ""}).verdict for line in (right, failed, both)] == ["right", "wrong", "unknown"]
+
+
+def test_tied_weights_count_where_moving_a_model_unties_them():
+    model = mlp(nn.ReLU)
+    model[2].weight = model[0].weight
+    found = measured(device("dml"))
+    untied = check("training::test_moving_a_module_keeps_tied_weights_tied", "fail", message="they are two")
+    assert evidence_of([found]).predict(calls_of(model)).verdict == "unknown"
+    found.checks[untied.id] = untied
+    assert evidence_of([found]).predict(calls_of(model)).verdict == "wrong"
+
+
+def test_recording_leaves_the_model_and_the_generator_alone():
+    model = nn.Sequential(nn.BatchNorm1d(8), nn.Dropout())
+    before = {name: one.clone() for name, one in model.state_dict().items()}, torch.get_rng_state()
+    assert "dropout-in-training" in calls_of(model)
+    torch.testing.assert_close((dict(model.state_dict()), torch.get_rng_state()), before)
+    assert not model[0]._forward_hooks and model[0].weight.grad is None
+
+
+@pytest.fixture
+def choose(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHVET_HOME", str(tmp_path))
+
+    def choose(gpu, activation, request="auto", **options):
+        monkeypatch.setattr(inventory, "find", lambda sources: [gpu])
+        job = Job("training", options.get("precision", "float32"), work(100))
+        return decide(
+            request, job._replace(calls=lambda: calls_of(mlp(activation), **options)) if activation else job, None
+        )
+
+    return choose
+
+
+@pytest.mark.parametrize("name", ["dml", "cuda"])
+def test_auto_takes_a_device_with_exceptions_only_for_a_model_that_is_right_on_it(choose, name):
+    gpu = device(name)
+    save(derive([measured(gpu)]), None)
+    assert choose(gpu, nn.ReLU).device.label == name
+    wrong = choose(gpu, nn.ELU)
+    assert wrong.device.label == "cpu" and "gradient of ELU" in wrong.reason
+    # cuda is the default for lack of anything against it.
+    assert {choose(gpu, one).device.label for one in (nn.Mish, None)} == {"cuda" if name == "cuda" else "cpu"}
+
+
+def test_a_later_quick_run_does_not_forget_what_the_models_showed(choose):
+    gpu = device("dml")
+    save(derive([measured(gpu)]), None)
+    save(derive([results(gpu, ladder(CROSSES_AT_8))]), None)
+    assert [choose(gpu, one).device.label for one in (nn.ReLU, nn.ELU, None)] == ["dml", "cpu", "cpu"]
+
+
+def test_a_defect_of_half_precision_counts_under_autocast(choose):
+    gpu = device("cuda")
+    save(derive([measured(gpu, "linear", ["dtype=float16"])]), None)
+    assert choose(gpu, nn.ReLU).device.label == "cuda"
+    assert "silently wrong in float16" in choose(gpu, nn.ReLU, precision="autocast").reason
