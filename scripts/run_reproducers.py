@@ -13,6 +13,7 @@ import re
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -37,8 +38,9 @@ def execute(script: str, log: Path) -> None:
     exec(compile(script, "script.py", "exec"), {"__name__": "__main__"})
 
 
+@cache
 def failure_of(script: str) -> str:
-    """How the script failed; empty if it did not."""
+    """How the script failed; empty if it did not. Models that share a call share its script."""
     context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
     with TemporaryDirectory() as folder:
         log = Path(folder, "log")

@@ -149,6 +149,8 @@ class Defect:
             subject = f"The gradient of {subject}"
         elif len(names) > 1:
             verb = re.sub(r"^is|(?<=sh)es\b|(?<=\w\w)s\b", lambda end: "are" * (end[0] == "is"), verb, count=1)
+        if symptom.effect == "device":
+            verb = f"put{'s' * (len(names) == 1)} the result on another device"
         error = f": {clipped(symptom.message, 90)}" if self.kind == "raises" else ""
         return f"{subject} {verb} {facts.in_words(self.conditions - {'backward'})}".rstrip() + error
 

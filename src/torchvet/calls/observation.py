@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
@@ -169,12 +170,17 @@ def widened(call: Call) -> Call:
     return replace(wide, args=args, kwargs=kwargs)
 
 
+def plain_attention() -> AbstractContextManager[object]:
+    """For references in float64, where the fused kernel of torch 2.4 for Windows has given NaN with a mask."""
+    return sdpa_kernel(SDPBackend.MATH)
+
+
 def observe_precisely(wide: Call) -> Observation | None:
     """On the CPU. None if it has no such kernel."""
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)  # which is what integers are promoted to
     try:
-        with suppress(Exception):
+        with suppress(Exception), plain_attention():
             seen = observe(wide, CPU)
             seen.values  # noqa: B018 - an invariant may raise
             return seen

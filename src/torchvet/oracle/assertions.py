@@ -15,6 +15,7 @@ from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tre
 from torchvet.backend.capabilities import Float32Precision
 from torchvet.backend.contract import Backend
 from torchvet.calls.call import CPU, Wrong
+from torchvet.calls.observation import plain_attention
 from torchvet.errors import one_line
 from torchvet.oracle.fused_encoder import TanhGelu
 from torchvet.oracle.judge import Mismatch, OwnFault, Policy, Tensors, judge, require, widen
@@ -110,12 +111,17 @@ def _reference_results(reference: Callable[..., Any], inputs: Any, tanh_gelu: bo
     def run() -> Tensors:
         copies = _copies(inputs, CPU, precise=precise)
         with TanhGelu() if tanh_gelu else nullcontext():  # type: ignore[no-untyped-call]
-            return _fetch(reference(*copies))
+            return _fetch(_in_float64(reference, copies) if precise else reference(*copies))
 
     try:
         return on_cpu(run)
     except Exception as error:
         raise OwnFault(f"the CPU reference failed: {one_line(error)}") from error
+
+
+def _in_float64(reference: Callable[..., Any], inputs: Any) -> Any:
+    with plain_attention():
+        return reference(*inputs)
 
 
 def _may_fuse_an_encoder(inputs: Any) -> bool:

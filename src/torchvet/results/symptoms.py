@@ -14,7 +14,8 @@ _ERROR = re.compile(r"(?:^|: )((?:\w+(?:Error|Exception|Found|Supported)|Unsuppo
 _REFUSAL = re.compile(r"^blocked by .*?, which the backend refuses: (.*)|^the backend refuses .*?: (\w+Error: .*)")
 # What a call's message says after the call. The first two groups are errors.
 _ABOUT_A_CALL = re.compile(r": it raises (.*)|: it is (accepted)|: ((?:the |output |there |x\d|out\d? ).*)")
-_VARYING = re.compile(r"\S*[/\\]\S*|\b(?:b?float\d*|half|double|long|u?int\d*|bool|b?[fsu]\d+|0x\w+|\d\w*)\b", re.I)
+_DTYPE = r"(?:torch\.|cpu)?(?:b?float\d*|half|double|long|u?int\d*|bool)(?:tensor|type)?"
+_VARYING = re.compile(rf"\S*[/\\]\S*|\b(?:{_DTYPE}|b?[fsu]\d+|0x\w+|\d\w*)\b", re.IGNORECASE)
 _FORMS = {"backward": "backward", "out": "out", "in_place": "in-place", "non_finite": "non-finite"}
 _NAMESPACES = ("linalg", "fft", "special", "masked", "signal.windows", "sparse")
 _MOST_WORDS = 14
