@@ -17,12 +17,6 @@ from torchvet.worker.limits import Limits
 BASELINES = sorted(ROOT.glob("reports/baselines/*.json"))
 # Their baselines are of level quick.
 EARLY = ("opencl", "torchax")
-# These slow devices have not yet run all of the wide sweeps. docs/figures.md has the counts.
-PARTLY_SWEPT = ("dml-wine", "lazy", "lazy-torch2.4", "vulkan", "xla")
-SWEEPS = (
-    *("models/", "operators/test_combinations", "multidevice/test_operators", "tensors/test_transfers"),
-    *("rng/test_rare_events", "test_every_layer", "_calls.py"),
-)
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +63,7 @@ def test_a_baseline_covers_the_suite_and_confirms_each_defect(checks, path):
         assert covered == wanted | {"operators::test_forward", "operators::test_backward"}
     else:
         wanted = {name for name, check in checks.items() if check.level != "full"}
-        sweeps = {name for name in wanted if any(part in checks[name].nodeid for part in SWEEPS)}
-        assert wanted - (sweeps if path.stem in PARTLY_SWEPT else set()) <= covered <= wanted
+        assert covered == wanted
     for name, expected in expectations.items():
         # An operator's failure brings its own script, which `nox -s reproducers` runs.
         has_own_script = name.startswith((AREA, RECORDED)) and "defects/" not in expected.reason

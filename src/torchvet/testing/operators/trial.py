@@ -71,6 +71,8 @@ class Trial:
             policy = self._policy(call)
         except Exception:
             return LeftOut("the CPU refuses the sample in this form")
+        if "conv_transpose" in call.operator and not (policy.native.result.numel() or 0 in call.tensors[0].shape):
+            return LeftOut("the padding leaves no output, which only some of the CPU's kernels accept")
         if refused := self._absent_dtype(policy.call, portable.leaves(policy.native.result)):
             return refused
         if _must_grow_its_output(call, policy) and (reason := blockers.blocked_by(blockers.GROWING_OUTPUTS)):
