@@ -99,12 +99,17 @@ def test_results_of_the_first_release_are_grouped_by_their_messages(tmp_path):
 
 
 def test_the_list_is_text_and_gives_a_script_by_its_number(tmp_path):
-    records = [failing("a::x", "sin", kind="raises", message=HOSTILE + "\n  1. forged", reproducer="import torch\n")]
+    records = [
+        failing(
+            "a::x", "sin", kind="raises", message=f"encoding: none {HOSTILE}\n  1. forged", reproducer="import torch\n"
+        )
+    ]
     path = write_run(tmp_path, records=records)
     lines = torchvet("defects", path).stdout.splitlines()
     assert "\x1b" not in "".join(lines)
     assert sum(line.strip().startswith("1.") for line in lines) == 1
     script = torchvet("defects", path, "--script=1").stdout.splitlines()
+    compile("\n".join(script).encode(), "bug.py", "exec")
     assert [line for line in script if not line.startswith("#")] == ["import torch"]
     assert "no defect 2" in torchvet("defects", path, "--script=2").stderr
     assert "not of xla" in torchvet("defects", path, "--backend=xla").stderr
@@ -162,6 +167,10 @@ def test_a_wrong_step_that_no_call_explains_spoils_every_model(tmp_path):
         (with_failures([check("models::test_calls[vit-training-float32]", "skip")]), {}, "Not established"),
         (with_failures([check("models::test_calls[vit-training-float32]", "error")]), {}, "Not established"),
         (model_checks(), {}, "Not established"),
+        (with_failures([check("distributed::sum", "fail", "rank 0: AssertionError: it is 3")]), {}, "Yes, except"),
+        (with_failures([check("leaks::loop", "error")]), {}, "Yes, so far"),
+        (sound_checks(), {"ended": False}, "Yes, so far"),
+        (sound_checks(), {"options": {"keyword": "not leaks"}}, "Yes, so far"),
         (sound_checks(), {"device_type": "cpu"}, "Not established"),
         (sound_checks(), {"capabilities": []}, "Yes, except in mixed precision"),
     ],

@@ -2,9 +2,11 @@
 
 import pytest
 import torch
-from machines import CROSSES_AT_8, check, device, ladder, results, work
+from machines import CROSSES_AT_8, check, device, ladder, results, rung, work
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
+import torchvet
 from torchvet.analysis.evidence import evidence_of
 from torchvet.analysis.prediction import Evidence, Trigger
 from torchvet.results.cases import RECORDED, recorded_cases
@@ -132,3 +134,65 @@ def test_a_defect_of_half_precision_counts_under_autocast(choose):
     save(derive([measured(gpu, "linear", ["dtype=float16"])]), None)
     assert choose(gpu, nn.ReLU).device.label == "cuda"
     assert "silently wrong in float16" in choose(gpu, nn.ReLU, precision="autocast").reason
+
+
+class Scripted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = torch.jit.trace(nn.ReLU(), BATCH)
+
+    def forward(self, x):
+        return self.inner(x)
+
+
+class Checkpointed(nn.Module):
+    def forward(self, x):
+        return checkpoint(torch.relu, x, use_reentrant=True)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("layer", [Scripted, Checkpointed])
+def test_calls_that_the_recorder_cannot_see_are_unknown(layer):
+    prediction = evidence_of([measured(device("dml"))]).predict(calls_of(mlp(layer)))
+    assert prediction.verdict == "unknown"
+    assert any(line.startswith("unrecorded") for line in prediction.uncovered)
+
+
+def test_an_optimizer_that_cannot_be_recorded_hides_no_defect():
+    job = torchvet.Workload(mlp(nn.ELU), [BATCH], lambda model, batch: model(batch).mean(), torch.optim.LBFGS)
+    assert evidence_of([measured(device("dml"))]).predict(calls_of(job)).verdict == "wrong"
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        check("tensors::test_float32_survives_a_round_trip[3x5]", "fail", reproduced=True),
+        check("memory::test_reused_memory_does_not_show_through", "fail", reproduced=True),
+        check("training::test_model_learns", "unsupported"),
+        rung(32, verdict="wrong", failure="wrong", reproduced=True),
+    ],
+    ids=["transfer", "memory", "refused step", "benchmark"],
+)
+def test_trouble_that_no_call_explains_keeps_every_model_away(choose, trouble):
+    gpu = device("mps")
+    found = measured(gpu)
+    (found.checks if hasattr(trouble, "id") else found.benches)[getattr(trouble, "id", "rung")] = trouble
+    assert evidence_of([found]).predict(calls_of(mlp(nn.ReLU))).verdict != "right"
+    save(derive([found]), None)
+    assert choose(gpu, nn.ReLU).device.label == "cpu"
+
+
+def test_a_call_that_was_both_right_and_wrong_keeps_the_device_away(choose):
+    gpu = device("cuda")
+    found = measured(gpu, "relu", [])
+    [symptom] = found.checks[f"{RECORDED}[gat-training-float32]"].symptoms
+    symptom.calls = [line for line in calls_of(mlp(nn.ReLU)) if line.startswith("relu")]
+    save(derive([found]), None)
+    assert "may meet" in choose(gpu, nn.ReLU).reason
+
+
+def test_no_series_of_smaller_runs_turns_exceptions_into_a_plain_tier(choose):
+    gpu = device("dml")
+    for run in (measured(gpu), results(gpu, ladder(CROSSES_AT_8), tier=None), results(gpu, ladder(CROSSES_AT_8))):
+        save(derive([run]), None)
+    assert choose(gpu, None).device.label == "cpu"

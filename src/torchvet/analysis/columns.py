@@ -10,7 +10,7 @@ from functools import cached_property
 
 from torchvet.errors import TorchvetError
 from torchvet.results.reader import DeviceResults, Diagnosis, RungKey
-from torchvet.results.records import BackendRecord, BenchRecord, RunRecord
+from torchvet.results.records import BackendRecord, BenchRecord, FindingRecord, RunRecord
 from torchvet.results.vocabulary import LEVELS
 
 MOST_COLUMNS = 500
@@ -84,6 +84,21 @@ class Column:
     @property
     def diagnoses(self) -> list[Diagnosis]:
         return [one for device in self.devices for one in device.diagnoses.values()]
+
+    def wrong_bench(self, precision: str) -> BenchRecord | None:
+        """One that gave a wrong answer, crashed or hung. Trouble with recurrent layers does not touch other models."""
+        for one in self.benches.values():
+            is_ordinary = one.precision == precision and not (one.work and one.work.family == "recurrent")
+            if is_ordinary and (one.verdict == "wrong" or one.reproduced or one.failure in ("crash", "timeout")):
+                return one
+        return None
+
+    @property
+    def blocking_finding(self) -> FindingRecord | None:
+        findings = (one for diagnosis in self.diagnoses for one in diagnosis.findings)
+        return next(
+            (one for one in findings if one.blocking and one.cause == "backend" and one.kind != "fallback"), None
+        )
 
     @cached_property
     def benches(self) -> dict[RungKey, BenchRecord]:

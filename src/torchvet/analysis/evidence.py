@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from torchvet.analysis import tiers
 from torchvet.analysis.assessment import Assessment
+from torchvet.analysis.columns import Column
 from torchvet.analysis.defects import Result
 from torchvet.analysis.prediction import EVERY_STEP, TRAITS, Evidence, Trigger
 from torchvet.results.facts import UNUSUAL
@@ -32,12 +33,18 @@ def evidence_of(devices: Sequence[DeviceResults]) -> Evidence:
     for trait, check in TRAITS.items():
         triggers += [Trigger(one.title, one.kind, trait, [], [trait]) for one in assessment.behind([check])]
         right |= {trait} if check in checks and checks[check].outcome == "pass" else set()
+    column = Column(list(devices))
+    is_doubted = column.wrong_bench("float32") or column.blocking_finding
     for use in ("inference", "training"):
         line = f"{EVERY_STEP} {use}"
         triggers += [
             Trigger(one.title, one.kind, EVERY_STEP, [use], [line]) for one in assessment.spoiling_every_step(use)
         ]
-        ran = all(name in checks and checks[name].outcome not in tiers.SILENT for name in tiers.steps(use))
-        right |= {line} if ran and not assessment.spoiling_every_step(use) else set()
+        # A step that went wrong in a known call is no obstacle to a model without that call.
+        are_settled = all(
+            name in checks and (checks[name].outcome == "pass" or assessment.behind([name]))
+            for name in tiers.steps(use)
+        )
+        right |= {line} if are_settled and not (assessment.spoiling_every_step(use) or is_doubted) else set()
     # Calls on the CPU under another name show nothing about any device.
     return Evidence(triggers, [] if backend.is_cpu_alias else sorted(right))

@@ -53,6 +53,8 @@ class Hit(NamedTuple):
 @dataclass
 class Prediction:
     hits: list[Hit] = field(default_factory=list)
+    # Calls that are as near to one that failed as to one that was right.
+    doubts: list[Hit] = field(default_factory=list)
     # For each call that nothing covers, its first layer.
     uncovered: dict[str, str] = field(default_factory=dict)
 
@@ -83,12 +85,13 @@ class Evidence:
         except (zlib.error, TypeError) as error:
             raise ValueError(str(error)) from error
 
-    def updated_by(self, new: Evidence) -> Evidence:
-        """A trigger stays until each of its calls has been right."""
-        right = set(new.right)
+    def updated_by(self, new: Evidence, *, has_models: bool) -> Evidence:
+        """A trigger stays until a run with the built-in models has had each of its calls right."""
+        right = set(new.right) if has_models else set()
         kept = [one for one in self.triggers if not (one.calls and right.issuperset(one.calls))]
         triggers = {json.dumps(one[1:]): one for one in (*new.triggers, *kept)}
-        return Evidence(list(triggers.values()), sorted({*self.right, *right}))
+        failed = {line for one in new.triggers for line in one.calls}
+        return Evidence(list(triggers.values()), sorted({*self.right} - failed | {*new.right}))
 
     def predict(self, calls: Mapping[str, str]) -> Prediction:
         """`calls` gives the layer for each call's line."""
@@ -99,7 +102,9 @@ class Evidence:
             for place, trigger in self._triggers.get(call.operator, ()):
                 is_met = self._meets(call, trigger)
                 is_covered &= is_met is not None
-                if is_met:
+                if is_met is None:
+                    prediction.doubts.append(Hit(trigger.title, trigger.kind, layer, line))
+                elif is_met:
                     hits.setdefault(trigger.title, (place, Hit(trigger.title, trigger.kind, layer, line)))
             if not is_covered:
                 prediction.uncovered[line] = layer

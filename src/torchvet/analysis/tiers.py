@@ -14,6 +14,10 @@ from torchvet.results.vocabulary import TIERS, Outcome
 
 # These say nothing about the backend.
 SILENT: tuple[Outcome, ...] = ("skip", "error", "notrun")
+_OF_EVERY_STEP = (
+    *("training::", "autocast::", "multidevice::", "streams::", "memory::", "dataloader::"),
+    *("tensors::test_float32_", "tensors::test_copy_is_a_snapshot"),
+)
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,8 @@ def members(tier: str) -> list[str]:
 
 
 def steps(tier: str) -> list[str]:
-    """The members that run whole models and optimizers."""
-    return [name for name in members(tier) if name.startswith(("training::", "autocast::", "multidevice::"))]
+    """The members that run whole models and optimizers, or that every step relies on."""
+    return [name for name in members(tier) if name.startswith(_OF_EVERY_STEP)]
 
 
 def assess(backend: BackendRecord, checks: Mapping[str, CheckRecord]) -> dict[str, TierResult]:

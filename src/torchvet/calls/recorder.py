@@ -35,6 +35,8 @@ class Recorder(TorchFunctionMode):
         super().__init__()
         self._device, self._where, self._reads_values = device, where, reads_values
         self._has_autocast = torch.amp.is_autocast_available(device.type)
+        # Whether a function that can be recorded is running.
+        self.is_inside = False
         # For each place that `where` has named, such as a layer.
         self._calls: dict[str, dict[str, CallSpec]] = {}
 
@@ -55,11 +57,14 @@ class Recorder(TorchFunctionMode):
         if self._has_autocast and torch.is_autocast_enabled(self._device.type):
             spec = replace(spec, autocast=torch.get_autocast_dtype(self._device.type))
         writes = spec.is_in_place or (path.endswith("_") and not path.endswith("__"))
+        self.is_inside = True
         try:
             result = function(*args, **kwargs)
         except Exception:
             self._add(spec, writes, is_differentiated=False)
             raise
+        finally:
+            self.is_inside = False
         outputs = [one for one in tree_leaves(args[:1] if writes else result) if isinstance(one, Tensor)]
         does_nothing = not writes and bool(args) and result is args[0]
         if outputs and not does_nothing and all(one.device.type == self._device.type for one in outputs):

@@ -30,7 +30,7 @@ from torchvet.calls import invariants, portable, traits
 from torchvet.calls.call import CPU, Call, Wrong, names_the_cpu, recipe_of
 from torchvet.calls.observation import invariant_of, is_written, observe, output_names, reference_of
 from torchvet.calls.portable import DRAWS
-from torchvet.results.text import anonymous, printable
+from torchvet.results.text import anonymous, as_comments
 
 _NOT_SHOWN = 'print("The defect did not show. It is fixed, or it needs the calls that came before it.")'
 _ENDINGS = {
@@ -82,9 +82,9 @@ class ScriptWriter:
         body = textwrap.indent("\n".join(_run(call, wrong)), "    ")
         code = f"def run(device):\n{body}\n\n\nDEVICE = {self._device!r}\n{_ending(call, wrong)}\n{_NOT_SHOWN}\n"
         remarks = [str(call), wrong.message[:1].upper() + wrong.message[1:], "", *self._environment]
-        header = "\n".join(f"# {' '.join(printable(anonymous(line)).split())}".rstrip() for line in remarks)
+        header = as_comments("\n".join(" ".join(anonymous(line).split()) for line in remarks))
         imports = "import base64\nimport zlib\n" if "zlib." in code else ""
-        return "\n\n\n".join([f"{header}\n{imports}{self._loading}", *helpers_for(code), code])
+        return "\n\n\n".join([f"{header}{imports}{self._loading}", *helpers_for(code), code])
 
 
 def _run(call: Call, wrong: Wrong) -> Iterator[str]:

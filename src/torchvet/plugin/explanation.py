@@ -45,6 +45,9 @@ class Explainer:
         if verdict.outcome != "unsupported" and all(one.kind == "missing" for one in found):
             found += from_message(check_id, verdict.outcome, verdict.message)
         self._symptoms = found or from_message(check_id, verdict.outcome, verdict.message)
+        if verdict.poisoned and all(one.kind != "crash" for one in self._symptoms):
+            death = Symptom(kind="crash", message=verdict.message.partition("\n")[0])
+            self._symptoms = [*(one for one in self._symptoms if one.calls or one.subcase), death]
         self._may_rerun = is_ours and verdict.duration < _LONGEST and not check_id.startswith(_NOT_RECORDED)
         verdict.symptoms, verdict.fingerprints = _stored(self._symptoms), fingerprints(self._symptoms)
         verdict.right_calls = sorted(evidence.right - self._reported)

@@ -43,6 +43,9 @@ def can_train(matrix: Matrix, column: Column) -> Answer:
         return Answer("doubt", "In doubt", f"{answer.detail} But {evidence}.")
     if answer.tone == "good" and (evidence := contradiction(column, "autocast")):
         return Answer("doubt", "Yes, except in mixed precision", f"{answer.detail} But {evidence}.")
+    is_whole = matrix.state(column) == "finished" and not matrix.total(column)["error"] and "chosen" not in column.scope
+    if answer.tone == "good" and not is_whole:
+        return Answer("doubt", "Yes, so far", f"{answer.detail} But some of the other checks have no result.")
     return answer
 
 
@@ -126,15 +129,11 @@ def _about_blockers(tier: tiers.TierResult) -> str:
 
 
 def contradiction(column: Column, precision: str) -> str:
-    """What a benchmark or the doctor has seen against a tier. As with the tiers, recurrent models are apart."""
-    for rung in column.benches.values():
-        is_ordinary = rung.precision == precision and not (rung.work and rung.work.family == "recurrent")
-        if is_ordinary and (rung.verdict == "wrong" or rung.reproduced or rung.failure in ("crash", "timeout")):
-            return f"the benchmark gave {rung.failure or 'wrong'}: {sentences.ladder(rung)}, size {rung.size}"
-    for finding in (one for diagnosis in column.diagnoses for one in diagnosis.findings):
-        if finding.blocking and finding.cause == "backend" and finding.kind != "fallback":
-            return f"the doctor found a {finding.kind} in {finding.job}"
-    return ""
+    """What a benchmark or the doctor has seen against a tier."""
+    if rung := column.wrong_bench(precision):
+        return f"the benchmark gave {rung.failure or 'wrong'}: {sentences.ladder(rung)}, size {rung.size}"
+    finding = column.blocking_finding
+    return f"the doctor found a {finding.kind} in {finding.job}" if finding else ""
 
 
 def is_worth_it(matrix: Matrix, column: Column) -> Answer:

@@ -43,13 +43,12 @@ def _verdict(matrix: Matrix, column: Column) -> tuple[float, str, str]:
         return 1, "in doubt", _AMBER
     earned = [name for name, status in results.items() if status.startswith("earned")]
     words = " + ".join(earned[1:]) or ("inference only" if results["training"] == "not earned" else "inference")
-    has_exceptions = answers.can_train(matrix, column).headline.startswith("Yes, except:")
-    if has_exceptions or any(results[name] != "earned" for name in earned):
+    answer = answers.can_train(matrix, column)
+    if answer.headline.startswith("Yes, except:") or any(results[name] != "earned" for name in earned):
         return len(earned) + 0.25, f"{words}, with exceptions", _AMBER
     if state != "finished":
         return len(earned) + 0.5, f"{words} ({state})", _AMBER
-    # Green needs the built-in models.
-    return len(earned) + 1, words, _GREEN if "training" in earned and matrix.assessments[column].version > 1 else _BLUE
+    return len(earned) + 1, words, _GREEN if answer.tone == "good" else _BLUE
 
 
 def _badge(name: str, message: str, colour: str) -> str:

@@ -10,7 +10,7 @@ from torchvet.report import sentences
 from torchvet.report.check_source import find_check, source_in_its_file, standalone_script
 from torchvet.results.commands import command_line, rerun_command
 from torchvet.results.records import BackendRecord, RunRecord
-from torchvet.results.text import printable
+from torchvet.results.text import as_comments, printable
 from torchvet.results.vocabulary import WENT_WRONG
 
 _LINES_AT_EACH_END = 12
@@ -63,4 +63,4 @@ def _shortened(lines: list[str]) -> list[str]:
 
 
 def _comments(remarks: list[str]) -> str:
-    return "".join(f"# {line}".rstrip() + "\n" for line in printable("\n".join(remarks)).split("\n"))
+    return as_comments("\n".join(remarks))

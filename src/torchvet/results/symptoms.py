@@ -48,7 +48,7 @@ def from_message(check_id: str, outcome: Outcome, message: str, script: str = ""
         return []
     elif script and (about := _ABOUT_A_CALL.search(line)):
         kind, line = "raises" if about[1] else "lenient" if about[2] else "wrong", about[1] or line[about.start() + 2 :]
-    elif error := _ERROR.search(line):
+    elif (error := _ERROR.search(line)) and not error[1].startswith("AssertionError"):
         kind, line = "raises", error[1]
     else:
         kind = _kind_of_assertion(check_id, line)

@@ -133,3 +133,9 @@ def _spellings(folder: Path) -> str:
     """Windows writes a path in any case, with either slash, and in a `repr` with two."""
     pattern = r"(?:\\\\|[\\/])".join(map(re.escape, re.split(r"[\\/]", str(folder))))
     return rf"(?<![\w.])(?i:{pattern})" if folder.drive else rf"(?<![\w.]){re.escape(str(folder))}"
+
+
+def as_comments(text: str) -> str:
+    """Lines of Python. In the first two, `coding:` would name the file's encoding."""
+    lines = re.sub(r"coding(?=[:=])", "coding ", printable(text)).split("\n")
+    return "".join(f"# {line}".rstrip() + "\n" for line in lines)

@@ -82,8 +82,6 @@ def _defects(results: DeviceResults, assessment: Assessment) -> dict[str, str]:
             lowest = 2 if record.precision == "autocast" else 1 if record.mode == "training" else 0
             found |= dict.fromkeys(TIERS[lowest:3], defect_of(record))
     for name, tier in assessment.first_tiers.items():
-        if assessment.tiers[name] == "earned with exceptions":  # then the model's own calls decide
-            continue
         is_claimed = name == "mixed-precision" and "autocast" in results.backend.capabilities
         for check in (results.checks[one] for one in tier.blockers if one in results.checks):
             if check.reproduced or tiers.is_refused_essential(check) or (is_claimed and check.outcome == "unsupported"):
@@ -211,14 +209,9 @@ def _with_untested(new: DeviceRules, old: DeviceRules | None) -> DeviceRules:
     evidence = new.evidence or old.evidence
     if new.evidence and old.evidence:
         with suppress(ValueError):  # damaged evidence is replaced
-            evidence = Evidence.unpacked(old.evidence).updated_by(Evidence.unpacked(new.evidence)).packed()
-    # A later run without the models must not turn a tier with exceptions into a plain one.
-    partial = [one for one in old.partial_tiers if one in new.tiers and new.tiers_version == 1]
-    return replace(
-        new,
-        defects=kept | new.defects,
-        rules=new.rules or old.rules,
-        evidence=evidence,
-        tiers=[one for one in new.tiers if one not in partial],
-        partial_tiers=[*new.partial_tiers, *partial],
-    )
+            earlier, later = Evidence.unpacked(old.evidence), Evidence.unpacked(new.evidence)
+            evidence = earlier.updated_by(later, has_models=new.tiers_version > 1).packed()
+    merged = replace(new, defects=kept | new.defects, rules=new.rules or old.rules, evidence=evidence)
+    if new.tiers_version < old.tiers_version:  # a run without the models cannot overrule what they showed
+        return replace(merged, tiers=old.tiers, partial_tiers=old.partial_tiers, tiers_version=old.tiers_version)
+    return merged

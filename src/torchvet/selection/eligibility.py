@@ -44,16 +44,23 @@ def objection(device: Device, rules: DeviceRules | None, job: Job) -> Standing |
     tier = tier_for(job.mode, job.precision)
     ladders = rules.rules if rules else []
     family = job.work.family if job.work else None
+    prediction = _prediction(rules, job)
     defects = [rules.defects.get(tier)] if rules else []
+    # The defect of a basic check, as against a benchmark's, does not touch a model that is known to be right.
+    if rules and tier in rules.partial_tiers and prediction and prediction.verdict == "right":
+        defects = [one for one in defects if one and "::" not in one.partition("(")[0]]
     defects += [one.defect for one in ladders if (one.family, one.mode, one.precision) == (family, *job[:2])]
     if defect := next(filter(None, defects), None):
         return Standing("defect", f"has a reproduced defect: {defect}")
-    if (prediction := _prediction(rules, job)) and prediction.hits:
+    if prediction and prediction.hits:
         hit, trouble = (
             prediction.hits[0],
             "gets this model wrong" if prediction.verdict == "wrong" else "cannot run this model",
         )
         return Standing("defect", f"has a defect by which it {trouble}, in {hit.layer}: {hit.title}")
+    if prediction and prediction.doubts:
+        hit = prediction.doubts[0]
+        return Standing("defect", f"has a defect that this model may meet, in {hit.layer}: {hit.title}")
     if device.total_memory and job.memory > _USABLE_MEMORY * device.total_memory:
         sizes = (format_size(size) for size in (job.memory, device.total_memory))
         return Standing("barred", "is too small: the model needs about {} and will not fit in {}".format(*sizes))

@@ -149,9 +149,10 @@ def describe(device: DeviceRules) -> str:
 
 
 def _details(device: DeviceRules) -> Iterator[str]:
+    unless = ", unless the model is predicted right" * bool(device.partial_tiers)
     for defect in dict.fromkeys(device.defects.values()):
         blocked = ", ".join(tier for tier, cause in device.defects.items() if cause == defect)
-        yield f'A reproduced defect keeps "auto" from it for {blocked}: {defect}.'
+        yield f'A reproduced defect keeps "auto" from it for {blocked}{unless}: {defect}.'
     for rule in device.rules:
         yield f"{rule.workload} {rule.mode}, {rule.precision}: {_speed(rule)}."
     if device.emulation:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
+from torch.autograd.function import BackwardCFunction
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchvet.analysis.prediction import EVERY_STEP, UPDATE
 from torchvet.calls.description import CallSpec
@@ -17,6 +19,7 @@ from torchvet.workloads.estimate import copy_to, leaving_no_trace
 from torchvet.workloads.workload import Workload, make_optimizer
 
 _OUTSIDE = "the loss"
+_UNSEEN = "unrecorded"
 _MOST_BATCHES = 4
 
 
@@ -24,24 +27,57 @@ def step_calls(workload: Workload, batches: Iterable[Any], device: torch.device,
     """A copy on `device` makes them. A call that needs a gradient stands for its backward pass, which is not run."""
     places = [_OUTSIDE]
     recorder = Recorder(device, lambda: places[-1], reads_values=False)
+    unseen = _Unseen(recorder, lambda: places[-1])
     with leaving_no_trace(), torch.inference_mode(False), torch.set_grad_enabled(training):
         model = copy_to(workload.model, device).train(training)
         for name, layer in model.named_modules():
-            label = f"{name or 'the model'}, a {type(layer).__name__}"
-            layer.register_forward_pre_hook(lambda *_, label=label: places.append(label))
-            layer.register_forward_hook(lambda *_: places.pop() and None)
+            if not isinstance(layer, torch.jit.ScriptModule):  # it takes no hooks
+                label = f"{name or 'the model'}, a {type(layer).__name__}"
+                layer.register_forward_pre_hook(lambda *_, label=label: places.append(label))
+                layer.register_forward_hook(lambda *_: places.pop() and None)
         for batch in _of_distinct_shapes(batches):
             placed = copy_to(batch, device)
-            with recorder:
-                workload.loss(model, placed)
+            with recorder, unseen:
+                loss = workload.loss(model, placed)
+            unseen.lines |= dict.fromkeys(_custom_gradients(loss), "the model")
         if training:
             optimizer, places[:] = make_optimizer(workload, model), [UPDATE]
             for parameter in model.parameters():
                 parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
-            with recorder:
-                optimizer.step()
+            try:
+                with recorder, unseen:
+                    optimizer.step()
+            except (RuntimeError, TypeError):  # it needs a closure, or sparse gradients
+                unseen.lines[f"{_UNSEEN} {type(optimizer).__name__}.step"] = UPDATE
     lines = lines_of(recorder.by_place, training=training)
-    return lines | (_traits(model) if training else {})
+    return lines | unseen.lines | (_traits(model) if training else {})
+
+
+class _Unseen(TorchDispatchMode):
+    """Notes the kernels that run outside any call that the recorder takes, as in TorchScript. Nothing covers those."""
+
+    def __init__(self, recorder: Recorder, where: Callable[[], str]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._recorder, self._where = recorder, where
+        self.lines: dict[str, str] = {}
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not (self._recorder.is_inside or function.is_view or function.namespace == "profiler"):
+            self.lines.setdefault(f"{_UNSEEN} {function}", self._where())
+        with torch._C.DisableTorchFunction():
+            return function(*args, **(kwargs or {}))
+
+
+def _custom_gradients(loss: Any) -> Iterator[str]:
+    """The backward pass of an `autograd.Function`, or of a reentrant checkpoint, makes calls of its own."""
+    nodes = [one.grad_fn for one in tensors_in(loss) if one.grad_fn]
+    seen = set(nodes)
+    for node in nodes:  # it grows
+        if isinstance(node, BackwardCFunction):
+            yield f"{_UNSEEN} {type(node).__name__}"
+        later = {one for one, _ in node.next_functions if one} - seen
+        nodes += later
+        seen |= later
 
 
 def lines_of(calls: dict[str, list[CallSpec]], *, training: bool) -> dict[str, str]:
