@@ -98,6 +98,8 @@ KERNELS: dict[str, Kernel] = {
     "_thnn_fused_gru_cell_backward": _gru_cell_backward,
     "native_dropout": _dropout,
     "_efficientzerotensor": _zeros,
+    # The CPU's kernel reads past the end of a broadcast tensor.
+    "median.dim": lambda tensor, *args, **kwargs: torch.median(tensor.contiguous(), *args, **kwargs),
     # The device has no nested tensors. This answer keeps TransformerEncoder from making one.
     "_nested_tensor_from_mask_left_aligned": lambda tensor, mask: False,
 }
