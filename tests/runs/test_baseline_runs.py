@@ -32,7 +32,11 @@ def test_only_a_difference_from_the_baseline_fails_the_run(project):
 
     assert run("pass fail fail pass", "--vet-update-baseline").status == 0
     written = json.loads((project.folder / "baseline.json").read_text())["backends"]["cpu"]
-    assert written["test_own.py::test_b"] == {"outcomes": ["fail"], "seen": "a known defect"}
+    assert written["test_own.py::test_b"] == {
+        "outcomes": ["fail"],
+        "seen": "a known defect",
+        "defects": ["wrong: a known defect"],
+    }
 
     same = run("pass fail fail pass")
     assert (same.status, list(same.junit.values())) == (0, ["passed", "skipped", "skipped", "passed"])

@@ -50,7 +50,9 @@ def identity(device: DeviceRules) -> tuple[str, str, int]:
 
 
 def _device_rules(results: DeviceResults) -> DeviceRules:
-    backend, assessment, evidence = results.backend, Assessment.of(results), evidence_of([results])
+    backend, assessment = results.backend, Assessment.of(results)
+    # Results of earlier releases have none, and give the rules that they always gave.
+    has_calls = any(one.right_calls or one.symptoms for one in results.checks.values())
     statuses = assessment.tiers if backend.available else {}
     ladders: dict[tuple[str, str, str], list[BenchRecord]] = {}
     for record in sorted(results.benches.values(), key=lambda record: record.size):
@@ -65,7 +67,7 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
         tiers=[name for name, status in statuses.items() if status == "earned"],
         partial_tiers=[name for name, status in statuses.items() if status == "earned with exceptions"],
         tiers_version=assessment.version,
-        evidence=evidence.packed() if evidence.triggers or evidence.right else "",
+        evidence=evidence_of([results]).packed() if has_calls else "",
         rules=[] if backend.emulation or backend.is_cpu_alias else [rule_of(records) for records in ladders.values()],
         defects=_defects(results, assessment),
         adapter_file=backend.adapter_file and with_names(backend.adapter_file),
