@@ -123,7 +123,7 @@ def _is_default(value: Any, default: Any) -> bool:
         return all(_is_default(one, default) for one in value)
     if isinstance(default, list | tuple):
         return value is None or (bool(default) and _is_default(value, default[0]))
-    if value is False and default is None:
+    if (value is False and default is None) or value is torch.preserve_format:
         return True
     return value is None or (isinstance(value, bool | int | float | str) and value == default)
 
