@@ -139,6 +139,8 @@ def _uses(node: ast.AST) -> set[str]:
     found = {node.id} if isinstance(node, ast.Name) else set()
     if isinstance(node, ast.FunctionDef) and (node.name.startswith("test_") or node.decorator_list):
         found |= {one.arg for one in node.args.args}
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "usefixtures":
+        found |= {str(one.value) for one in node.args if isinstance(one, ast.Constant)}
     for field, value in ast.iter_fields(node):
         for child in () if field in ("annotation", "returns") else value if isinstance(value, list) else [value]:
             found |= _uses(child) if isinstance(child, ast.AST) else set()
