@@ -12,7 +12,7 @@ from torchvet.cli import options
 from torchvet.cli.results import of_backend, read_merged, warn
 from torchvet.errors import TorchvetError
 from torchvet.options import LIMITS
-from torchvet.results.text import printable
+from torchvet.results.text import on_one_line, printable
 from torchvet.results.vocabulary import MODES
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def predict(job: str, results: tuple[Path, ...], mode: str, size: int | None, as
         return
     click.echo(f"{printable(job)} makes {len(calls):,} kinds of call in {mode}.")
     for column, prediction in predictions.items():
-        click.echo("\n".join(printable(line).replace("\n", " ") for line in _as_lines(column, prediction)))
+        click.echo("\n".join(on_one_line(line) for line in _as_lines(column, prediction)))
 
 
 def _named(column: Column) -> dict[str, str]:

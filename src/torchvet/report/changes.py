@@ -10,7 +10,7 @@ from itertools import groupby
 from torchvet.analysis.diff import KINDS, Change, Comparison
 from torchvet.errors import clipped
 from torchvet.report.markdown import document, table, text
-from torchvet.results.text import printable
+from torchvet.results.text import on_one_line
 from torchvet.results.vocabulary import WENT_WRONG
 
 
@@ -29,7 +29,7 @@ def as_text(comparisons: Sequence[Comparison], most: int | None) -> str:
                 lines += [f"      | {clipped(change.message)}"] if change.message else []
             lines += [f"    and {more:,} more; --all lists them"] if more else []
         lines.append("")
-    return "".join(printable(line).replace("\n", " ") + "\n" for line in [*lines, _verdict(comparisons)])
+    return "".join(on_one_line(line) + "\n" for line in [*lines, _verdict(comparisons)])
 
 
 def as_markdown(comparisons: Sequence[Comparison], most: int | None) -> str:

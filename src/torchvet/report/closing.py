@@ -9,7 +9,7 @@ from torchvet.analysis.matrix import Matrix
 from torchvet.errors import clipped
 from torchvet.report import answers, sentences
 from torchvet.report.defect_list import worst_defects
-from torchvet.results.text import printable
+from torchvet.results.text import on_one_line
 
 _MOST_DETAIL = 400
 
@@ -22,7 +22,7 @@ def closing_lines(matrix: Matrix) -> Iterator[str]:
             count = len(matrix.assessments[column].defects)
             yield f"{column.title}, the reference: {count or 'no'} defect{'s' * (count != 1)}."
         else:
-            yield from (printable(line).replace("\n", " ") for line in _about(matrix, column))
+            yield from (on_one_line(line) for line in _about(matrix, column))
 
 
 def _about(matrix: Matrix, column: Column) -> Iterator[str]:

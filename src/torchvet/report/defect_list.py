@@ -7,7 +7,7 @@ from typing import Any
 
 from torchvet.analysis.defects import Defect
 from torchvet.errors import clipped
-from torchvet.results.text import printable
+from torchvet.results.text import on_one_line
 
 WORST = 5
 _MOST_CHECKS = 3
@@ -17,7 +17,7 @@ def worst_defects(defects: Sequence[Defect]) -> Iterator[str]:
     if defects:
         yield f"The worst {WORST} of {len(defects):,} defects:" if len(defects) > WORST else "Defects:"
     for number, defect in enumerate(defects[:WORST], start=1):
-        yield _on_one_line(f"  {number}. [{defect.kind}] {clipped(defect.title, 150)} ({_reach(defect)})")
+        yield on_one_line(f"  {number}. [{defect.kind}] {clipped(defect.title, 150)} ({_reach(defect)})")
 
 
 def in_full(defects: Sequence[Defect]) -> Iterator[str]:
@@ -29,8 +29,8 @@ def in_full(defects: Sequence[Defect]) -> Iterator[str]:
             "Checks": ", ".join(defect.checks[:_MOST_CHECKS]) + more,
             "Workaround": defect.workaround,
         }
-        yield _on_one_line(f"{number:3}. [{defect.kind}] {defect.title}")
-        yield from (_on_one_line(f"     {name}: {words}") for name, words in details.items() if words)
+        yield on_one_line(f"{number:3}. [{defect.kind}] {defect.title}")
+        yield from (on_one_line(f"     {name}: {words}") for name, words in details.items() if words)
 
 
 def fields_of(defect: Defect) -> dict[str, Any]:
@@ -41,8 +41,3 @@ def fields_of(defect: Defect) -> dict[str, Any]:
 def _reach(defect: Defect) -> str:
     counts = {"model": len(defect.models), "check": len(defect.checks)}
     return ", ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
-
-
-def _on_one_line(text: str) -> str:
-    """So that a backend's words cannot pass for a line of torchvet's own."""
-    return printable(text).replace("\n", " ")

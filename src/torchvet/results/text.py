@@ -83,6 +83,11 @@ def printable(text: str) -> str:
     return re.sub(unsafe, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def on_one_line(text: str) -> str:
+    """So that a backend's words cannot pass for a line of torchvet's own."""
+    return printable(text).replace("\n", " ")
+
+
 def format_size(size: float) -> str:
     """Bytes in the units that `--max-memory` takes, where 1 GB is 2**30."""
     for unit in "tgmk":

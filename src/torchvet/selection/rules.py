@@ -11,7 +11,7 @@ from typing import Any
 import torchvet
 from torchvet.errors import TorchvetError
 from torchvet.results.machine import digest
-from torchvet.results.text import first_problem, printable, read_text, with_prefix
+from torchvet.results.text import first_problem, on_one_line, read_text, with_prefix
 from torchvet.results.vocabulary import UNMEASURED_DEFAULTS, Family, Mode, Precision
 
 FORMAT = 1
@@ -145,7 +145,7 @@ def describe(device: DeviceRules) -> str:
             f'  It earned {", ".join(device.partial_tiers)} with exceptions, so "auto" needs to see the model.'
         )
     lines += [f"  {sentence}" for sentence in _details(device)]
-    return "\n".join(printable(line).replace("\n", " ") for line in lines)
+    return "\n".join(on_one_line(line) for line in lines)
 
 
 def _details(device: DeviceRules) -> Iterator[str]:
