@@ -7,10 +7,12 @@ checks of the tiers. With --judged they are all checks of level standard whose v
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 import click
 from suite import ROOT
@@ -47,12 +49,12 @@ def chosen_checks(runner: CheckRunner, *, judged: bool, opinfo: bool = True) -> 
     return [*(check for check in listed if check.id in wanted), *made]
 
 
-def false_alarms(profile: str, seeds: range, *, judged: bool, opinfo: bool) -> int:
+def false_alarms(profile: str, seeds: range, *, judged: bool, opinfo: bool, pattern: str) -> int:
     os.environ[profiles.VARIABLE] = profile
     counts, members = Counter[str](), tiers.all_members() if profiles.find(profile).full_runtime else ()
     with closing(CheckRunner(Spec("sim"), Limits.of(), Targets([]), ROOT, seed=0)) as runner:
         for check in chosen_checks(runner, judged=judged, opinfo=opinfo):
-            for runner.seed in seeds:
+            for runner.seed in seeds if re.search(pattern, check.id) else ():
                 [verdict] = runner.run(check)
                 counts.update(checks=1, trials=verdict.measured.get("trials", 0))
                 counts["differing"] += verdict.measured.get("error") != verdict.measured.get("cpu_error")
@@ -73,9 +75,10 @@ def false_alarms(profile: str, seeds: range, *, judged: bool, opinfo: bool) -> i
 @click.option("--judged", is_flag=True)
 @click.option("--opinfo/--no-opinfo", default=True, help="Whether the judged checks include those of OpInfo.")
 @click.option("--profile", "names", multiple=True, help="By default, each profile.")
-def main(seeds: int, first: int, judged: bool, opinfo: bool, names: tuple[str, ...]) -> None:
+@click.option("-k", "pattern", default="", help="Only checks whose id matches this regular expression.")
+def main(seeds: int, first: int, names: tuple[str, ...], **choice: Any) -> None:
     chosen = range(first, first + seeds)
-    sys.exit(bool(sum(false_alarms(name, chosen, judged=judged, opinfo=opinfo) for name in names or profiles.PROFILES)))
+    sys.exit(bool(sum(false_alarms(name, chosen, **choice) for name in names or profiles.PROFILES)))
 
 
 if __name__ == "__main__":

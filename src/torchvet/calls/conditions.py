@@ -52,7 +52,8 @@ class Search:
                     # An option that names a method, and cannot be dropped, chooses the kernel.
                     if is_mended or (is_mended is None and fact.startswith("with:") and "=" in fact):
                         self.conditions.add(fact)
-        self.conditions |= facts.parse(facts_of(self.call)).words & {*facts.FIXED, "invalid"}
+        words = facts.parse(facts_of(self.call)).words
+        self.conditions |= {one for one in words if one in (*facts.FIXED, "invalid") or one.startswith("into=")}
 
     def _mends(self, change: Callable[[Call], Call]) -> bool | None:
         """None if the change makes no valid call."""
@@ -84,6 +85,7 @@ class Search:
     def _changes(self) -> Iterator[tuple[str, Callable[[Call], Call]]]:
         yield "non-contiguous", partial(replace, layout="contiguous", views=())
         yield "non-finite", _finite
+        yield "ignored-targets", _without_ignored_targets
         yield "out", _returning
         yield "in-place", _functional
         yield "backward", _forward
@@ -101,6 +103,10 @@ def _resized(size: int, length: int, call: Call) -> Call:
 def _finite(call: Call) -> Call:
     finite = call.with_tensors(lambda one: one.nan_to_num(0.25, 0.75, -0.75) if one.is_floating_point() else one)
     return replace(finite, non_finite=False)
+
+
+def _without_ignored_targets(call: Call) -> Call:
+    return call.with_tensors(lambda one: one if one.is_floating_point() else one.clamp_min(0))
 
 
 def _returning(call: Call) -> Call:

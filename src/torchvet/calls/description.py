@@ -20,6 +20,7 @@ Values = tuple[Any, ...]
 NORMAL: Values = ("normal_values", 1.0, 0.0)
 # Smaller values would mostly be denormal in float16, and sound devices may flush those.
 _LEAST_HALF = 1e-3
+INDEX_DTYPES = (torch.int64, torch.int32)
 _BY_NAME = (torch.dtype, torch.memory_format, torch.layout)
 
 
@@ -35,13 +36,13 @@ class TensorSpec:
     identity: int = 0
 
     def make(self, seed: int | None) -> Tensor:
-        """Without a seed it has no values."""
-        if seed is None:
+        """Without a seed only indices have values."""
+        if seed is None and self.dtype not in INDEX_DTYPES:
             return torch.empty(self.shape, dtype=self.dtype, device="meta", requires_grad=self.requires_grad)
         function, *parameters = self.values
         if function == "normal_values" and self.dtype == torch.float16:
             parameters[0] = max(parameters[0], _LEAST_HALF)
-        recipe = Recipe(function, tuple(parameters), seed, self.view.repeated if self.view else ())
+        recipe = Recipe(function, tuple(parameters), seed or 0, self.view.repeated if self.view else ())
         return recipe.make(self.shape, self.dtype).requires_grad_(self.requires_grad)
 
 
@@ -77,7 +78,7 @@ class CallSpec:
         return replace(self, args=args, kwargs=kwargs)
 
     def make(self, seed: int | None) -> Call:
-        """The values follow from the seed and the description alone. Without a seed its tensors have none."""
+        """The values follow from the seed and the description alone. Without a seed only indices have any."""
         first = zlib.crc32(f"{seed}{self.path}{[one.shape for one in self.tensors]}".encode()) % 10**6
         specs: dict[int, TensorSpec] = {}
         by_identity: dict[int, Tensor] = {}
@@ -95,14 +96,14 @@ class CallSpec:
         return replace(
             call,
             mode="out"
-            if "out" in kwargs
+            if kwargs.get("out") is not None
             else "backward"
             if is_backward
             else "in_place"
             if self.is_in_place
             else "forward",
             # The gradient of a broadcast operand is a sum.
-            elementwise=len(ordered) * _is_pointwise(self.operator) * (not is_backward or _are_alike(ordered)),
+            elementwise=len(ordered) * is_pointwise(self.operator) * (not is_backward or _are_alike(ordered)),
             views=tuple(one.view for one in ordered),
             on_cpu=tuple(place for place, one in enumerate(ordered) if one.on_cpu),
             autocast=self.autocast,
@@ -123,7 +124,7 @@ def _are_alike(tensors: Sequence[TensorSpec]) -> bool:
 
 
 @cache
-def _is_pointwise(operator: str) -> bool:
+def is_pointwise(operator: str) -> bool:
     packet = getattr(torch.ops.aten, operator.rpartition(".")[2].strip("_"), None)
     forms = [getattr(packet, name) for name in packet.overloads()] if packet else []
     # `max` and `min` are reductions too.

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from torch.nn import functional
 
 from torchvet.calls import traits
 from torchvet.calls.call import Call, dtype_name, is_inexact
+from torchvet.calls.description import INDEX_DTYPES, is_pointwise
 from torchvet.results.facts import LENGTHS
 from torchvet.results.symptoms import operator_name
 
@@ -23,6 +25,13 @@ from torchvet.results.symptoms import operator_name
 _IGNORED = {"device", "out", "inplace", "dim", "eps", "momentum", "generator", "layout", "requires_grad", "pin_memory"}
 _MODES = {"backward": "backward", "in_place": "in-place", "out": "out", "error": "invalid"}
 _REDUCTIONS = re.compile(r"(linalg\.)?(nan)?(sum|mean|var|std|(vector_)?norm|prod|(a|arg)?m(ax|in)|all|any|logsumexp)")
+_READ_BY_INDEX = ("gather", "index_select", "embedding", "__getitem__")
+_ADD_BY_INDEX = ("scatter_add", "scatter_reduce", "index_add", "index_put")
+_CASTS = {
+    name: getattr(torch, name) for name in ("float", "double", "half", "bfloat16", "long", "int", "short", "bool")
+}
+_CASTS |= {"char": torch.int8, "byte": torch.uint8}
+_ELEMENTWISE_LOSSES = ("mse_loss", "l1_loss", "huber_loss", "kl_div", "binary_cross_entropy", "_with_logits")
 _REQUIRED = inspect.Parameter.empty
 
 
@@ -56,18 +65,62 @@ def facts_of(call: Call) -> str:
         "zero-dim": bool(tensors) and not tensors[0].dim(),
         "cpu-operand": bool(call.on_cpu),
         "mixed-dtypes": len(dtypes) > 1 and not call.autocast,
+        "broadcast": _sums_a_broadcast(call),
+        "ignored-targets": _ignores_targets(call),
+        "repeated-indices": _repeats_indices(call),
     }
-    length = longest_loop(call)
+    length, rank = longest_loop(call), tensors[0].dim() if tensors else None
     words = [
         operator_name(call.operator),
         f"dtype=autocast_{dtype_name(call.autocast)}" if call.autocast else f"dtype={dtype_name(main_dtype(call))}",
+        f"into={dtype_name(target)}" if (target := _cast_target(call)) else "",
         _MODES.get(call.mode, ""),
-        f"rank={tensors[0].dim()}" if tensors else "",
+        # An elementwise kernel takes five dimensions as it takes four.
+        "" if rank is None else f"rank={4 if rank == 5 and call.elementwise else rank}",
         *(name for name, holds in flags.items() if holds),
-        *sorted(option.fact for option in options_of(call)),
+        *sorted({option.fact for option in options_of(call)}),
         *[f"over={one}" for one in LENGTHS if one < length][-1:],
     ]
     return " ".join(filter(None, words))
+
+
+def _ignores_targets(call: Call) -> bool:
+    """By the default `ignore_index`. Any other shows as an option."""
+    is_loss = operator_name(call.operator) in ("cross_entropy", "nll_loss")
+    return is_loss and any(one.dtype == torch.int64 and bool((one < 0).any()) for one in call.tensors)
+
+
+def _repeats_indices(call: Call) -> bool:
+    """Whether several terms are added to one element, in either pass."""
+    name = operator_name(call.operator)
+    if not (name in _ADD_BY_INDEX or (name in _READ_BY_INDEX and call.mode == "backward")) or call.mode == "error":
+        return False
+    indices = [one for one in call.tensors[name != "embedding" :] if one.dtype in INDEX_DTYPES]
+    if not (indices and indices[0].dim()):
+        return False
+    if name.startswith(("gather", "scatter")):
+        dim = call.kwargs.get("dim", next((one for one in call.args if type(one) is int), 0))
+        return not bool(indices[0].sort(dim).values.diff(dim=dim).all())
+    together = indices if name in ("__getitem__", "index_put") else indices[:1]
+    places = torch.stack([one.flatten() for one in torch.broadcast_tensors(*together)], 1).tolist()  # type: ignore[no-untyped-call]
+    return len({*map(tuple, places)}) < len(places)
+
+
+def _sums_a_broadcast(call: Call) -> bool:
+    is_gradient = call.mode == "backward" and is_pointwise(operator_name(call.operator))
+    return is_gradient and any(one.requires_grad and one.numel() < _broadcast_size(call) for one in call.tensors)
+
+
+def _broadcast_size(call: Call) -> int:
+    return math.prod(map(max, zip_longest(*(one.shape[::-1] for one in call.tensors), fillvalue=1)))
+
+
+def _cast_target(call: Call) -> torch.dtype | None:
+    if operator_name(call.operator) != "to" or not call.tensors:
+        return None
+    given = [one for one in (*call.args[1:], *call.kwargs.values()) if isinstance(one, torch.dtype | Tensor)]
+    target = next((getattr(one, "dtype", one) for one in given), _CASTS.get(call.operator))
+    return target if isinstance(target, torch.dtype) and target != call.tensors[0].dtype else None
 
 
 def main_dtype(call: Call) -> torch.dtype:
@@ -90,7 +143,9 @@ def longest_loop(call: Call) -> int:
             rows = left.numel() // terms if right.dim() <= 2 else left.shape[-2:][0]
         is_backward = call.mode == "backward"
         return max(terms, columns * (is_backward and left.requires_grad), rows * (is_backward and right.requires_grad))
-    if call.elementwise or name.endswith(("mse_loss", "l1_loss", "huber_loss")):
+    if _sums_a_broadcast(call):
+        return max(_broadcast_size(call) // one.numel() for one in call.tensors if one.requires_grad)
+    if call.elementwise or name.endswith(_ELEMENTWISE_LOSSES):
         return max(one.numel() for one in tensors)
     if _REDUCTIONS.fullmatch(name) and len(call.tensors) == 1 and call.mode != "error":
         dims = call.kwargs.get("dim", call.args[1] if len(call.args) > 1 and "norm" not in name else None)
@@ -98,9 +153,14 @@ def longest_loop(call: Call) -> int:
         return math.prod(tensors[0].shape[dim % tensors[0].dim()] for dim in dims) if dims else tensors[0].numel()
     if name.startswith("adaptive_"):
         return math.prod(tensors[0].shape[2:])
-    if name == "batch_norm" and tensors[0].dim() > 1:
-        return tensors[0].numel() // tensors[0].shape[1]
-    return max(size for one in tensors for size in one.shape)
+    first, longest = tensors[0], max(size for one in tensors for size in one.shape)
+    if name == "batch_norm" and first.dim() > 1:
+        return first.numel() // first.shape[1]
+    if name in ("cross_entropy", "nll_loss") and first.dim() > 1:
+        return max(longest, first.numel() // first.shape[1])
+    if name in ("layer_norm", "rms_norm", "group_norm", "instance_norm", "prelu") and call.mode == "backward":
+        return max([longest, *(first.numel() // one.numel() for one in tensors[1:] if one.requires_grad)])
+    return longest
 
 
 def options_of(call: Call) -> Iterator[Option]:
@@ -112,7 +172,13 @@ def options_of(call: Call) -> Iterator[Option]:
         *((name, by_name.get(name, Parameter(name, None)), value) for name, value in call.kwargs.items()),
     ]
     for place, (name, default), value in given:
-        if name in _IGNORED or name.startswith("_") or default is _REQUIRED or _is_default(value, default):
+        if (
+            name in _IGNORED
+            or (name == "dtype" and _cast_target(call))
+            or name.startswith("_")
+            or default is _REQUIRED
+            or _is_default(value, default)
+        ):
             continue
         is_named = isinstance(value, str) or value is False
         yield Option(f"with:{name}={'_'.join(str(value).split())}" if is_named else f"with:{name}", place, default)

@@ -18,10 +18,13 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils._pytree import tree_leaves, tree_map
 
-from torchvet.calls.description import NORMAL, CallSpec, TensorSpec, Values, view_from_strides
+from torchvet.calls.call import CPU
+from torchvet.calls.description import INDEX_DTYPES, NORMAL, CallSpec, TensorSpec, Values, view_from_strides
 
 # They compute nothing, or are about autograd's own state.
 _UNRECORDED = ("__get__", "__set__", "backward", "requires_grad_", "detach", "detach_", "_make_subclass", "__iter__")
+# torch wants the lengths of packed sequences on the CPU.
+_WITH_LENGTHS = ("_pack_padded_sequence", "_pad_packed_sequence", "lstm", "gru", "rnn_tanh", "rnn_relu")
 _MOST_LISTED = 16
 _MOST_READ = 2**16
 # Attention masks are -1e4, -1e9, or the dtype's least number.
@@ -37,6 +40,8 @@ class Recorder(TorchFunctionMode):
         self._has_autocast = torch.amp.is_autocast_available(device.type)
         # Whether a function that can be recorded is running.
         self.is_inside = False
+        # What indices on the meta device are taken to hold.
+        self.unread_indices: Values = ("integers", 0, 1)
         # For each place that `where` has named, such as a layer.
         self._calls: dict[str, dict[str, CallSpec]] = {}
 
@@ -52,22 +57,32 @@ class Recorder(TorchFunctionMode):
         path, kwargs = _path_of(function), kwargs or {}
         if not path or path.endswith(_UNRECORDED) or kwargs.get("out") is not None:
             return function(*args, **kwargs)
+        self.is_inside = True
+        try:
+            return self._record(path, function, args, kwargs)
+        finally:
+            self.is_inside = False
+
+    def _record(self, path: str, function: Any, args: Any, kwargs: Any) -> Any:
         # Before the call, which may write its inputs.
-        spec = CallSpec(path, *self._describe(args, kwargs, is_pooling="max_pool" in path and "adaptive" not in path))
+        spec = CallSpec(path, *self._describe(path, args, kwargs))
         if self._has_autocast and torch.is_autocast_enabled(self._device.type):
             spec = replace(spec, autocast=torch.get_autocast_dtype(self._device.type))
         writes = spec.is_in_place or (path.endswith("_") and not path.endswith("__"))
-        self.is_inside = True
         try:
             result = function(*args, **kwargs)
         except Exception:
             self._add(spec, writes, is_differentiated=False)
             raise
-        finally:
-            self.is_inside = False
         outputs = [one for one in tree_leaves(args[:1] if writes else result) if isinstance(one, Tensor)]
         does_nothing = not writes and bool(args) and result is args[0]
-        if outputs and not does_nothing and all(one.device.type == self._device.type for one in outputs):
+        # On the CPU, a new tensor that names no device would stay on the host.
+        is_of_the_host = self._device == CPU and not (spec.tensors or spec.kwargs.get("device"))
+        if (
+            outputs
+            and not (does_nothing or is_of_the_host)
+            and all(one.device.type == self._device.type for one in outputs)
+        ):
             is_differentiated = torch.is_grad_enabled() and any(one.requires_grad for one in outputs)
             self._add(spec, writes, is_differentiated and any(one.requires_grad for one in spec.tensors))
         return result
@@ -84,7 +99,13 @@ class Recorder(TorchFunctionMode):
         for form in forms:
             self._calls.setdefault(self._where(), {}).setdefault(key_of(form), form)
 
-    def _describe(self, args: Any, kwargs: Any, *, is_pooling: bool) -> tuple[Any, Any]:
+    def _values_of(self, tensor: Tensor) -> Values:
+        if tensor.dtype in INDEX_DTYPES:
+            return self.unread_indices if tensor.is_meta else values_of(tensor)
+        return values_of(tensor) if self._reads_values else NORMAL
+
+    def _describe(self, path: str, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        is_pooling = "max_pool" in path and "adaptive" not in path
         uses = Counter(id(leaf) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor))
         shared = [identity for identity, count in uses.items() if count > 1]
 
@@ -93,10 +114,10 @@ class Recorder(TorchFunctionMode):
                 return TensorSpec(
                     leaf.dtype,
                     tuple(leaf.shape),
-                    ("untied_values",) if is_pooling else values_of(leaf) if self._reads_values else NORMAL,
+                    ("untied_values",) if is_pooling else self._values_of(leaf),
                     None if leaf.device.type != self._device.type else _view_of(leaf),
                     leaf.requires_grad,
-                    leaf.device.type != self._device.type,
+                    leaf.device.type != self._device.type or (path in _WITH_LENGTHS and leaf.dtype == torch.int64),
                     shared.index(id(leaf)) + 1 if id(leaf) in shared else 0,
                 )
             if isinstance(leaf, slice):  # its bounds may be tensors

@@ -10,7 +10,7 @@ import platform
 import re
 import textwrap
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from operator import attrgetter
@@ -53,6 +53,12 @@ _ENDINGS = {
         'if actual != expected:\n    raise SystemExit(f"It is on {actual}, not on {expected}.")'
     ),
 }
+_EARLIER = """for number in range({count}):  # the last call may need the state that these leave
+    try:
+        globals()[f"earlier{{number}}"](DEVICE)
+    except Exception:
+        pass
+"""
 _MOST_LISTED = 1000
 _WIDTH = 100
 _HELPERS = {
@@ -78,13 +84,20 @@ class ScriptWriter:
         self._loading = loading_source(backend, spec)
         self._device = str(backend.device(backend.index))
 
-    def write(self, call: Call, wrong: Wrong) -> str:
-        body = textwrap.indent("\n".join(_run(call, wrong)), "    ")
-        code = f"def run(device):\n{body}\n\n\nDEVICE = {self._device!r}\n{_ending(call, wrong)}\n{_NOT_SHOWN}\n"
+    def write(self, call: Call, wrong: Wrong, earlier: Sequence[Call] = ()) -> str:
+        """The earlier calls are made first, whatever comes of them."""
+        code = "".join(_function(f"earlier{number}", one, wrong) for number, one in enumerate(earlier))
+        code += f"{_function('run', call, wrong)}DEVICE = {self._device!r}\n"
+        code += _EARLIER.format(count=len(earlier)) * bool(earlier) + f"{_ending(call, wrong)}\n{_NOT_SHOWN}\n"
         remarks = [str(call), wrong.message[:1].upper() + wrong.message[1:], "", *self._environment]
         header = as_comments("\n".join(" ".join(anonymous(line).split()) for line in remarks))
         imports = "import base64\nimport zlib\n" if "zlib." in code else ""
         return "\n\n\n".join([f"{header}{imports}{self._loading}", *helpers_for(code), code])
+
+
+def _function(name: str, call: Call, wrong: Wrong) -> str:
+    body = textwrap.indent("\n".join(_run(call, wrong)), "    ")
+    return f"def {name}(device):\n{body}\n\n\n"
 
 
 def _run(call: Call, wrong: Wrong) -> Iterator[str]:

@@ -10,7 +10,7 @@ from torchvet.calls.recorder import Recorder
 from torchvet.errors import clipped
 from torchvet.results.records import Symptom
 from torchvet.results.symptoms import fingerprints, from_message
-from torchvet.runner.messages import Explanation, Verdict
+from torchvet.runner.messages import MOST_SYMPTOM_SCRIPT, Explanation, Verdict
 from torchvet.testing.operators.blame import Blame
 from torchvet.testing.operators.evidence import Evidence
 from torchvet.testing.operators.examiner import Examiner
@@ -21,7 +21,6 @@ _NOT_RECORDED = ("compile", "dataloader", "distributed", "freezes", "streams", "
 # A check that took more seconds is not run again.
 _LONGEST = 15.0
 _MOST_SYMPTOMS = 100
-_MOST_SCRIPT = 2**15
 
 
 class Explainer:
@@ -82,6 +81,6 @@ def _stored(symptoms: list[Symptom]) -> list[dict[str, Any]]:
     """A line of the results file must stay bounded."""
     return [
         one.model_dump()
-        | {"message": clipped(one.message), "reproducer": one.reproducer * (len(one.reproducer) <= _MOST_SCRIPT)}
+        | {"message": clipped(one.message), "reproducer": one.reproducer * (len(one.reproducer) <= MOST_SYMPTOM_SCRIPT)}
         for one in symptoms[:_MOST_SYMPTOMS]
     ]

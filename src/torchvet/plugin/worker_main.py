@@ -124,7 +124,7 @@ class WorkerSession:
             self._workers = request.workers
             torch.set_num_threads(max(1, self._threads // request.workers))
         with features.announced_to(lambda feature: self._link.send({"trying": feature})):
-            return self._executor.run(item, Order(request.seed, request.died_at, request.shrinks))
+            return self._executor.run(item, Order(request.seed, **request.order))
 
 
 def _read_opinfo() -> Listing:

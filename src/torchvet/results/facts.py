@@ -23,6 +23,7 @@ _WORDS = {
     "zero-dim": "on tensors of no dimensions",
     "cpu-operand": "with an operand on the CPU",
     "mixed-dtypes": "on operands of different dtypes",
+    "ignored-targets": "when some targets are ignored",
     "in-place": "in place",
     "out": "with out=",
     "backward": "in the backward pass",
@@ -70,6 +71,7 @@ def in_words(conditions: Collection[str]) -> str:
     options = sorted(word[5:] for word in conditions if word.startswith("with:"))
     parts = [
         " or ".join(forms),
+        *(f"into {word[5:]}" for word in conditions if word.startswith("into=")),
         f"with {' and '.join(options)}" * bool(options),
         *(words for fact, words in _WORDS.items() if fact in conditions),
         f"when a sum or a dimension has more than {length_of(conditions):,} elements" * bool(length_of(conditions)),

@@ -19,13 +19,38 @@ _VARYING = re.compile(rf"\S*[/\\]\S*|\b(?:{_DTYPE}|b?[fsu]\d+|0x\w+|\d\w*)\b", r
 _FORMS = {"backward": "backward", "out": "out", "in_place": "in-place", "non_finite": "non-finite"}
 _NAMESPACES = ("linalg", "fft", "special", "masked", "signal.windows", "sparse")
 _MOST_WORDS = 14
+# Other spellings of an operator, which reach the same kernel.
+_SPELLINGS = {
+    "to": "float double half bfloat16 long int short char byte bool type type_as",
+    "pow": "__pow__ __ipow__",
+    "eq": "__eq__",
+    "ne": "__ne__ not_equal",
+    "div": "divide true_divide",
+    "mul": "multiply",
+    "sub": "subtract",
+    "neg": "negative",
+    "abs": "absolute",
+    "floor_divide": "__floordiv__",
+    "bitwise_and": "__and__ __iand__",
+    "bitwise_or": "__or__ __ior__",
+    "bitwise_xor": "__xor__",
+    "bitwise_not": "__invert__",
+    "all": "_is_all_true",
+    "cat": "concat concatenate",
+    "clamp": "clip",
+    "transpose": "swapaxes swapdims",
+    "movedim": "moveaxis",
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+}
+_USUAL_NAMES = {other: name for name, others in _SPELLINGS.items() for other in others.split()}
 
 
 def operator_name(entry: str) -> str:
     """The function's own name, from that of an entry of OpInfo or of a recorded call."""
     entry = entry.removeprefix("nn.functional.").removeprefix("torch.").removeprefix("ops.").removeprefix("aten.")
     space = next((f"{one}." for one in _NAMESPACES if entry.startswith(f"{one}.")), "")
-    return space + entry.removeprefix(space).partition(".")[0]
+    name = space + entry.removeprefix(space).partition(".")[0]
+    return _USUAL_NAMES.get(name, name)
 
 
 def error_words(message: str) -> str:

@@ -9,6 +9,9 @@ from typing import Any
 from torchvet.results.vocabulary import Level, Outcome
 from torchvet.worker.link import Request
 
+# Characters. A line of the results file must stay bounded.
+MOST_SYMPTOM_SCRIPT = 2**15
+
 
 @dataclass(slots=True)
 class Check:
@@ -89,9 +92,8 @@ class RunCheck(Request[Verdict]):
     seed: int
     # The workers that run at once, and so share the cores.
     workers: int
-    # The number of the trial that killed the last worker. Only its script is wanted.
-    died_at: int | None
-    shrinks: bool = True
+    # The fields of an `Order` of the examiner, apart from its seed.
+    order: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass

@@ -37,6 +37,8 @@ def step_calls(workload: Workload, batches: Iterable[Any], device: torch.device,
                 layer.register_forward_hook(lambda *_: places.pop() and None)
         for batch in _of_distinct_shapes(batches):
             placed = copy_to(batch, device)
+            if any(one.dtype == torch.int64 and not one.is_meta and (one < 0).any() for one in tensors_in(batch)):
+                recorder.unread_indices = "integers", 0, 1, -100
             with recorder, unseen:
                 loss = workload.loss(model, placed)
             unseen.lines |= dict.fromkeys(_custom_gradients(loss), "the model")

@@ -331,3 +331,12 @@ def empty_gradients_raise() -> None:
         if not gradient.numel():
             raise RuntimeError("invalid configuration argument")
         return original(gradient, *args, **kwargs)
+
+
+@fault("integer-clamp-keeps-its-maximum", area="operators", aims=("test_everyday_calls[indices]",))
+def integer_clamp_keeps_its_maximum() -> None:
+    """`clamp` of integers with both bounds ignores the upper one."""
+
+    @kit.wrap_kernel("clamp.default")
+    def _(original: Kernel, tensor: torch.Tensor, low: Any = None, high: Any = None) -> Any:
+        return original(tensor, low, high if tensor.is_floating_point() or low is None else None)

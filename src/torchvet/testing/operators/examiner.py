@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -44,6 +44,10 @@ class Order:
     died_at: int | None = None
     # False after a smaller form of a failing call has killed a worker.
     shrinks: bool = True
+    # Whether that script also makes the calls before it.
+    with_earlier: bool = False
+    # The numbers of calls that killed earlier workers. They are left out, with those of their operator and dtype.
+    fatal: Sequence[int] = ()
 
 
 @dataclass
@@ -109,27 +113,32 @@ class Examiner:
                 if self._order.died_at is None:
                     self._examine(calls, needs_all)
                 else:
-                    self._describe(next(itertools.islice(calls, self._order.died_at, None), None))
+                    self._describe(list(itertools.islice(calls, self._order.died_at + 1)), self._order.died_at)
         except OperatorFailure:
             raise
         except Exception as error:  # whatever the device raises, the judge has caught
             raise OwnFault(f"preparing or judging a sample raised {one_line(error)}") from error
 
-    def _describe(self, call: Call | CallSpec | LeftOut | None) -> None:
-        call = call.make(self.seed) if isinstance(call, CallSpec) else call
-        if isinstance(call, Call):
+    def _describe(self, calls: list[Call | CallSpec | LeftOut], died_at: int) -> None:
+        wanted = calls[0 if self._order.with_earlier else died_at :] if len(calls) > died_at else []
+        made = [one.make(self.seed) if isinstance(one, CallSpec) else one for one in wanted]
+        if made and isinstance(call := made[-1], Call):
             if call.mode != "error":
                 observe(reference_of(call), CPU)  # if this dies too, the backend is not to blame
             self.evidence.add(call, Wrong("breaks", _FATAL.message), facts_of(call))
-            raise OperatorFailure(str(call), self.scripts.write(call, _FATAL))
+            earlier = [one for one in made[:-1] if isinstance(one, Call) and not self.judge.lacks_a_dtype_of(one)]
+            raise OperatorFailure(str(call), self.scripts.write(call, _FATAL, earlier))
 
     def _examine(self, calls: Iterable[Call | CallSpec | LeftOut], needs_all: bool) -> None:
         self._placement.begin()
-        tally = Tally()
+        tally, fatal = Tally(), set[str]()
         leave_breadcrumb(0)
         for number, call in enumerate(calls, start=1):
             if isinstance(call, LeftOut):
                 tally.left_out[call.reason] += 1
+            elif isinstance(call, CallSpec) and (number - 1 in self._order.fatal or _kernel_of(call) in fatal):
+                fatal.add(_kernel_of(call))
+                tally.left_out["the operator had already killed a worker"] += 1
             elif isinstance(call, CallSpec) and tally.wrong_values[_kernel_of(call)] >= _ENOUGH_WRONG:
                 tally.left_out["the operator had already given wrong values"] += 1
             else:

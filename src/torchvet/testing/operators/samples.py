@@ -14,6 +14,7 @@ from torch import Tensor
 
 from torchvet.calls import portable, traits
 from torchvet.calls.call import CPU, OTHER_LAYOUTS, Call, LeftOut, is_inexact
+from torchvet.calls.facts import options_of
 from torchvet.calls.observation import observe
 from torchvet.results.cases import Case
 from torchvet.testing.operators.catalogue import main_dtype
@@ -22,8 +23,8 @@ from torchvet.testing.operators.opinfo import Operator
 Calls = Iterator[Call | LeftOut]
 
 _FEW = {"forward": 6, "backward": 4, "out": 2, "in_place": 2, "non_finite": 2}
-# Past the block sizes of kernels, and a multiple of none.
-_LONG = 4099
+# Past the block sizes of kernels and past 16 bits, and a multiple of none. A random call is made many times.
+_LONG, _LONG_RANDOM = 65_539, 4099
 # A few samples have millions of elements, to reach 64-bit indexing.
 _HUGE = 100_000
 _GLANCE = 128
@@ -105,6 +106,13 @@ def _few(samples: Sequence[Call], count: int) -> list[Call]:
     while len(chosen) < count:
         chosen.append(max(features, key=lambda sample: len(features[sample] - seen)))
         seen |= features.pop(chosen[-1])
+    # A prediction needs each option to have been tried.
+    options = {sample: {option.fact for option in options_of(sample)} for sample in (*chosen, *features)}
+    for _ in range(count if features else 0):
+        tried = set[str]().union(*(options[sample] for sample in chosen))
+        if options[best := max(features, key=lambda sample: len(options[sample] - tried))] <= tried:
+            break
+        chosen.append(best)
     return sorted(chosen, key=lambda sample: sample.size)
 
 
@@ -143,7 +151,7 @@ def _long(sample: Call | None) -> list[Call]:
     """OpInfo's elementwise samples all fit in a kernel's first block."""
     if sample is None or not (sample.elementwise or sample.operator in traits.ELEMENTWISE_RANDOM):
         return []
-    return _refilled(sample, [(_LONG,)])
+    return _refilled(sample, [(_LONG if sample.elementwise else _LONG_RANDOM,)])
 
 
 def _missing_shapes(model: Call | None, chosen: Sequence[Call], form: str) -> list[Call]:

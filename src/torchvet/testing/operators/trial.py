@@ -56,6 +56,9 @@ class Trial:
             return Wrong("breaks", f"it raises {errors[0]}, and then the device stops working")
         return finding
 
+    def lacks_a_dtype_of(self, call: Call) -> bool:
+        return self._absent_dtype(call, []) is not None
+
     def _recovers(self) -> bool:
         """Queued work may report its error once more, and that must not be laid to the next call."""
         for _ in range(2):
