@@ -8,7 +8,7 @@ from torchvet.analysis import tiers
 from torchvet.analysis.assessment import Assessment
 from torchvet.analysis.columns import Column
 from torchvet.analysis.defects import Result
-from torchvet.analysis.prediction import EVERY_STEP, TRAITS, Evidence, Trigger
+from torchvet.analysis.prediction import ANY_CALL, EVERY_STEP, TRAITS, Evidence, Trigger
 from torchvet.results.facts import UNUSUAL
 from torchvet.results.reader import DeviceResults
 from torchvet.results.vocabulary import SEVERITY
@@ -29,6 +29,11 @@ def evidence_of(devices: Sequence[DeviceResults]) -> Evidence:
                 key = defect.title, defect.kind, symptom.operator, tuple(symptom.conditions)
                 calls.setdefault(key, set()).update(symptom.calls)
     triggers = [Trigger(*key, sorted(lines)) for key, lines in calls.items()]
+    triggers += [
+        Trigger(f"The backend has no {dtype}", "missing", ANY_CALL, [f"{role}={dtype}"], [])
+        for dtype in backend.absent_dtypes
+        for role in ("dtype", "into")
+    ]
     right = {line for one in by_severity for line in one.right_calls}
     for trait, check in TRAITS.items():
         triggers += [Trigger(one.title, one.kind, trait, [], [trait]) for one in assessment.behind([check])]

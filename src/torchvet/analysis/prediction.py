@@ -19,6 +19,8 @@ from torchvet.results.facts import Facts
 Verdict = Literal["right", "wrong", "does-not-run", "unknown"]
 # The operator of a trigger that every step meets.
 EVERY_STEP = "every-step"
+# That of a trigger which any call can meet, as by a dtype that the backend lacks.
+ANY_CALL = "any-call"
 # The place of the optimizer's calls.
 UPDATE = "the optimizer"
 # What a model can have beside its calls, and the check that shows whether the device copes. Each counts as a call.
@@ -89,6 +91,7 @@ class Evidence:
         """A trigger stays until a run with the built-in models has had each of its calls right."""
         right = set(new.right) if has_models else set()
         kept = [one for one in self.triggers if not (one.calls and right.issuperset(one.calls))]
+        kept = [one for one in kept if one.operator != ANY_CALL]
         triggers = {json.dumps(one[1:]): one for one in (*new.triggers, *kept)}
         failed = {line for one in new.triggers for line in one.calls}
         return Evidence(list(triggers.values()), sorted({*self.right} - failed | {*new.right}))
@@ -99,7 +102,7 @@ class Evidence:
         for line, layer in calls.items():
             call = facts.parse(line)
             is_covered = self._covers(call)
-            for place, trigger in self._triggers.get(call.operator, ()):
+            for place, trigger in (*self._triggers.get(call.operator, ()), *self._triggers.get(ANY_CALL, ())):
                 is_met = self._meets(call, trigger)
                 is_covered &= is_met is not None
                 if is_met is None:

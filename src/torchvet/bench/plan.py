@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torchvet.errors import TorchvetError
 from torchvet.options import DEFAULT_BUDGET
-from torchvet.results.vocabulary import MODES, PRECISIONS, PRIMITIVE
+from torchvet.results.vocabulary import HUGGING_FACE, MODES, PRECISIONS, PRIMITIVE
 from torchvet.worker.link import Message, Request
 
 MODELS = ("mlp", "cnn", "transformer", "lstm")
@@ -118,10 +118,14 @@ def _parse_sizes(text: str) -> tuple[int, ...]:
 def _checked(name: str) -> str:
     if name.lower() in BUILT_IN:
         return name.lower()
+    if name.startswith(HUGGING_FACE):
+        return name
     if ".py" not in name.lower():
         near = difflib.get_close_matches(name.lower(), BUILT_IN, n=1)
         hint = f" Did you mean {near[0]}?" if near else ""
-        raise TorchvetError(f"unknown workload {name!r}.{hint} Give one of {', '.join(BUILT_IN)}, or FILE.py:FUNC.")
+        raise TorchvetError(
+            f"unknown workload {name!r}.{hint} Give one of {', '.join(BUILT_IN)}, FILE.py:FUNC or hf:NAME."
+        )
     return job_file(name)
 
 

@@ -8,20 +8,18 @@ from typing import Protocol
 
 from torchvet.analysis.speedup import PROCESSES
 from torchvet.backend.registry import Spec
+from torchvet.bench.dry_run import dry_run
 from torchvet.bench.measurement import BenchRunner, Progress
 from torchvet.bench.plan import Ladder, Plan
 from torchvet.bench.size_sweep import Rung, workload_label
-from torchvet.errors import TorchvetError
 from torchvet.report import sentences
 from torchvet.report.terminal import speed_table
 from torchvet.results.records import BackendRecord, BenchRecord
-from torchvet.results.text import anonymous, printable
+from torchvet.results.text import anonymous
 from torchvet.results.vocabulary import Work
 from torchvet.results.writer import ResultsWriter
 from torchvet.runner.scheduler import Lane, Scheduler
 from torchvet.worker.limits import Limits
-from torchvet.worker.supervisor import Died
-from torchvet.worker.worker import Worker, explain
 
 Say = Callable[[str], None]
 NOTHING_MEASURED = 5
@@ -119,16 +117,8 @@ def bench_backend(lane: BenchLane, ladders: Sequence[Ladder], plan: Plan, say: S
 
 def inspect(name: str, size: int | None, mode: str, limits: Limits, *, step: bool) -> tuple[str, Work]:
     """Whether the workload's function takes a size, and its work. With `step`, a real step must succeed too."""
-    request = {"workload": name, "size": size, "mode": mode, "step": step}
-    try:
-        with Worker(Spec("cpu"), limits, "torchvet.bench.worker_main:dry_run", **request).start() as child:
-            child.send({})
-            answer = child.receive()
-    except Died as death:
-        raise TorchvetError(printable(f"workload {name}: {death.outcome} on the CPU: {explain(death)}")) from death
-    if "bad_input" in answer:
-        raise TorchvetError(printable(answer["bad_input"]))
-    return answer["sizing"], Work(*answer["work"])
+    sizing, work = dry_run("torchvet.bench.worker_main:try_workload", limits, name, size, mode == "training", step)
+    return sizing, Work(*work)
 
 
 def checked_ladders(plan: Plan, limits: Limits) -> list[Ladder]:

@@ -231,22 +231,14 @@ def _distinct(batches: list[Any]) -> list[Any]:
     return list(reversed(by_shapes.values())) if len(by_shapes) > 1 else batches[:1]
 
 
-def dry_run(link: Link, _: Backend, request: Message) -> None:
-    """Try a workload on the CPU, so that a fault in it ends a run before any work."""
-    link.receive()
-    name, training = request["workload"], request["mode"] == "training"
-    try:
-        sizing = sizing_of(name)
-        workload = build(name, request["size"] or (1 if sizing == "required" else None))
-        with blaming(name, "its data"):
-            [batch] = first_batches(workload, 1, training=training)
-        with blaming(name, "a step on the CPU"):
-            initialise(workload, batch)
-            if request["step"]:
-                StepReference(workload, batch, training=training)
-            work = estimate([workload], batch, training=training)[1]
-        link.send({"sizing": sizing, "work": work})
-    except TorchvetError as error:
-        link.send({"bad_input": str(error)})
-    except (MemoryError, RuntimeError) as error:  # all that `blaming` lets through
-        link.send({"bad_input": f"workload {name} ran out of memory on the CPU: {one_line(error)}"})
+def try_workload(name: str, size: int | None, training: bool, step: bool) -> tuple[str, Work]:
+    """On the CPU, so that a fault in it ends a run before any work."""
+    sizing = sizing_of(name)
+    workload = build(name, size or (1 if sizing == "required" else None))
+    with blaming(name, "its data"):
+        [batch] = first_batches(workload, 1, training=training)
+    with blaming(name, "a step on the CPU"):
+        initialise(workload, batch)
+        if step:
+            StepReference(workload, batch, training=training)
+        return sizing, estimate([workload], batch, training=training)[1]

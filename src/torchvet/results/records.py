@@ -73,6 +73,7 @@ class BackendRecord(_Record):
     total_memory: int | None = None
     versions: dict[str, str] = {}
     capabilities: list[str] = []
+    absent_dtypes: list[str] = []
     float32_precision: dict[str, str] | None = None
     # The number of checks selected in each area, by which a run that was cut short shows its gaps.
     planned: dict[str, Count] = {}

@@ -54,6 +54,8 @@ TIERS = ("inference", "training", "mixed-precision", "multi-device")
 
 # What a bench measures. The raw figures of a device, such as its matmul rate, have a mode of their own.
 Mode = Literal["training", "inference"]
+# A job whose name begins so is a model on Hugging Face, or in a folder.
+HUGGING_FACE = "hf:"
 MODES: tuple[Mode, ...] = get_args(Mode)
 PRIMITIVE = "primitive"
 Precision = Literal["float32", "autocast"]

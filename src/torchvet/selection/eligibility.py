@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from torchvet.errors import TorchvetError
+from torchvet.results.facts import HALVES
 from torchvet.results.text import format_size
 from torchvet.results.vocabulary import UNMEASURED_DEFAULTS, Work
 from torchvet.selection.inventory import Device
@@ -88,7 +89,7 @@ def lacks_tier(device: Device, rules: DeviceRules | None, job: Job) -> Standing 
 def _prediction(rules: DeviceRules | None, job: Job) -> "Prediction | None":
     if job.calls is dict or not (rules and rules.evidence):
         return None
-    from torchvet.analysis.prediction import Evidence
+    from torchvet.analysis.prediction import ANY_CALL, Evidence
 
     try:
         evidence = Evidence.unpacked(rules.evidence)
@@ -96,6 +97,11 @@ def _prediction(rules: DeviceRules | None, job: Job) -> "Prediction | None":
         raise TorchvetError(
             f"the rules for {rules.backend} are damaged: {error}. `torchvet run` makes them again"
         ) from error
+    if job.precision == "autocast":  # it takes only a dtype that the device has
+        halves = {f"dtype={one}" for one in HALVES}
+        evidence.triggers = [
+            one for one in evidence.triggers if one.operator != ANY_CALL or not halves & {*one.conditions}
+        ]
     # Recording takes time, and where nothing is known against the device it could change nothing.
     calls = job.calls() if evidence.triggers or rules.partial_tiers else {}
     return evidence.predict(calls) if calls else None

@@ -135,6 +135,7 @@ def _details(backend: Backend) -> Facts:
         "total_memory": _or_none(lambda: int(backend.total_memory(backend.index) or 0)) or None,
         "float32_precision": _or_none(lambda: (known := backend.float32_precision()) and asdict(known)),
         "capabilities": [name for name in CAPABILITIES if _is_claimed(backend, name)],
+        "absent_dtypes": _or_none(lambda: sorted(backend.absent_dtypes())) or [],
     }
 
 

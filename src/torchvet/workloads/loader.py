@@ -1,4 +1,4 @@
-"""Loading a workload by its name: a built-in one, a pickle, or the user's FILE.py:FUNC."""
+"""Loading a workload by its name: a built-in one, hf:NAME, a pickle, or the user's FILE.py:FUNC."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from types import ModuleType
 from typing import Any, Literal
 
 from torchvet.errors import TorchvetError, is_out_of_memory, one_line
+from torchvet.results.vocabulary import HUGGING_FACE
 from torchvet.worker.link import tick
-from torchvet.workloads import pickling
+from torchvet.workloads import hugging_face, pickling
 from torchvet.workloads.models import BUILDERS
 from torchvet.workloads.workload import Workload
 
@@ -101,6 +102,8 @@ def _import(path: Path) -> ModuleType:
 def sizing_of(name: str) -> Sizing:
     if name in BUILDERS:
         return "required"
+    if name.startswith(HUGGING_FACE):
+        return "optional"
     if ":" not in name:
         raise TorchvetError(f"workload {name} is no model")
     return WorkloadFile(name).sizing
@@ -109,6 +112,9 @@ def sizing_of(name: str) -> Sizing:
 def build(name: str, size: int | None) -> Workload:
     if name in BUILDERS:
         workload = BUILDERS[name](size or 1)
+    elif name.startswith(HUGGING_FACE):
+        with blaming(name, "loading the model"):
+            workload = hugging_face.load(name.removeprefix(HUGGING_FACE), size or 1)
     elif name.endswith(pickling.SUFFIX):
         workload = pickling.unpack(Path(name))
     else:
