@@ -6,8 +6,9 @@ import inspect
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -15,14 +16,26 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from torchvet.calls import traits
+from torchvet.calls import portable, traits
 from torchvet.calls.call import Call, dtype_name, is_inexact
 from torchvet.calls.description import INDEX_DTYPES, is_pointwise
 from torchvet.results.facts import LENGTHS
 from torchvet.results.symptoms import operator_name
 
 # Nearly every call has one of these, or they choose no kernel.
-_IGNORED = {"device", "out", "inplace", "dim", "eps", "momentum", "generator", "layout", "requires_grad", "pin_memory"}
+_IGNORED = {
+    "path",
+    "device",
+    "out",
+    "inplace",
+    "dim",
+    "eps",
+    "momentum",
+    "generator",
+    "layout",
+    "requires_grad",
+    "pin_memory",
+}
 _MODES = {"backward": "backward", "in_place": "in-place", "out": "out", "error": "invalid"}
 _REDUCTIONS = re.compile(r"(linalg\.)?(nan)?(sum|mean|var|std|(vector_)?norm|prod|(a|arg)?m(ax|in)|all|any|logsumexp)")
 _READ_BY_INDEX = ("gather", "index_select", "embedding", "__getitem__")
@@ -32,6 +45,7 @@ _CASTS = {
 }
 _CASTS |= {"char": torch.int8, "byte": torch.uint8}
 _ELEMENTWISE_LOSSES = ("mse_loss", "l1_loss", "huber_loss", "kl_div", "binary_cross_entropy", "_with_logits")
+_KINDS = {"Tensor": "Tensor", "Optional[Tensor]": "Tensor", "bool": "bool", "Optional[bool]": "bool"}
 _REQUIRED = inspect.Parameter.empty
 
 
@@ -70,6 +84,8 @@ def facts_of(call: Call) -> str:
         "repeated-indices": _repeats_indices(call),
     }
     length, rank = longest_loop(call), tensors[0].dim() if tensors else None
+    if call.mode == "forward" and not is_arranged and _is_a_view(operator_name(call.operator)):
+        length = 0  # no kernel runs
     words = [
         operator_name(call.operator),
         f"dtype=autocast_{dtype_name(call.autocast)}" if call.autocast else f"dtype={dtype_name(main_dtype(call))}",
@@ -84,6 +100,12 @@ def facts_of(call: Call) -> str:
     return " ".join(filter(None, words))
 
 
+@cache
+def _is_a_view(name: str) -> bool:
+    packet = None if name.startswith("__") or name == "to" else getattr(torch.ops.aten, name, None)
+    return callable(packet) and any(getattr(packet, one).is_view for one in packet.overloads())
+
+
 def _ignores_targets(call: Call) -> bool:
     """By the default `ignore_index`. Any other shows as an option."""
     is_loss = operator_name(call.operator) in ("cross_entropy", "nll_loss")
@@ -95,15 +117,19 @@ def _repeats_indices(call: Call) -> bool:
     name = operator_name(call.operator)
     if not (name in _ADD_BY_INDEX or (name in _READ_BY_INDEX and call.mode == "backward")) or call.mode == "error":
         return False
-    indices = [one for one in call.tensors[name != "embedding" :] if one.dtype in INDEX_DTYPES]
-    if not (indices and indices[0].dim()):
-        return False
-    if name.startswith(("gather", "scatter")):
-        dim = call.kwargs.get("dim", next((one for one in call.args if type(one) is int), 0))
-        return not bool(indices[0].sort(dim).values.diff(dim=dim).all())
-    together = indices if name in ("__getitem__", "index_put") else indices[:1]
-    places = torch.stack([one.flatten() for one in torch.broadcast_tensors(*together)], 1).tolist()  # type: ignore[no-untyped-call]
-    return len({*map(tuple, places)}) < len(places)
+    given = (
+        portable.leaves(call.args[1])
+        if name in ("__getitem__", "index_put")
+        else call.tensors[name != "embedding" :][:1]
+    )
+    if indices := [one for one in given if isinstance(one, Tensor) and one.dtype in INDEX_DTYPES and one.dim()]:
+        with suppress(RuntimeError, IndexError):  # the call is invalid
+            if name.startswith(("gather", "scatter")):
+                dim = call.kwargs.get("dim", next((one for one in call.args if type(one) is int), 0))
+                return not indices[0].sort(dim).values.diff(dim=dim).all()
+            places = reduce(lambda outer, inner: outer.long() * 1_000_003 + inner, indices)
+            return len(places.unique()) < places.numel()  # type: ignore[no-untyped-call]
+    return False
 
 
 def _sums_a_broadcast(call: Call) -> bool:
@@ -164,7 +190,7 @@ def longest_loop(call: Call) -> int:
 
 
 def options_of(call: Call) -> Iterator[Option]:
-    kinds = tuple(isinstance(one, Tensor) for one in call.args)
+    kinds = tuple("Tensor" if isinstance(one, Tensor) else "bool" * isinstance(one, bool) for one in call.args)
     parameters = _parameters(call.operator, kinds, tuple(sorted(call.kwargs.keys() - _IGNORED)))
     by_name = {one.name: one for one in parameters}
     given: list[tuple[int | str, Parameter, Any]] = [
@@ -195,8 +221,8 @@ def _is_default(value: Any, default: Any) -> bool:
 
 
 @cache
-def _parameters(operator: str, kinds: tuple[bool, ...], keywords: tuple[str, ...]) -> list[Parameter]:
-    """`kinds` says which positional arguments are tensors. The overload that fits them best names them."""
+def _parameters(operator: str, kinds: tuple[str, ...], keywords: tuple[str, ...]) -> list[Parameter]:
+    """`kinds` says which positional arguments are tensors or bools. The overload that fits them best names them."""
     name = operator_name(operator)
     function = getattr(functional, name, None) if operator.startswith("nn.functional.") else None
     if inspect.isfunction(function):
@@ -208,7 +234,7 @@ def _parameters(operator: str, kinds: tuple[bool, ...], keywords: tuple[str, ...
 
     def fit(arguments: list[Any]) -> tuple[bool, bool, int, int]:
         positional = [one for one in arguments if not one.kwarg_only]
-        matches = sum(kind == ("Tensor" in str(one.type)) for kind, one in zip(kinds, positional, strict=False))
+        matches = sum(kind == _KINDS.get(str(one.type), "") for kind, one in zip(kinds, positional, strict=False))
         return len(positional) >= len(kinds), {*keywords} <= {one.name for one in arguments}, matches, -len(arguments)
 
     best: list[Any] = max(schemas, key=fit, default=[])

@@ -55,7 +55,7 @@ class Recorder(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         path, kwargs = _path_of(function), kwargs or {}
-        if not path or path.endswith(_UNRECORDED) or kwargs.get("out") is not None:
+        if not path or path.endswith(_UNRECORDED):
             return function(*args, **kwargs)
         self.is_inside = True
         try:

@@ -15,7 +15,7 @@ HALVES = ("float16", "bfloat16")
 # Facts that cannot be taken from a call without making it another.
 FIXED = ("empty", "zero-dim", "cpu-operand", "mixed-dtypes")
 # No model makes such calls, so nothing is predicted from them.
-UNUSUAL = {"invalid", "non-finite", "out"}
+UNUSUAL = {"invalid", "non-finite"}
 _WORDS = {
     "non-contiguous": "on tensors that are not contiguous",
     "non-finite": "with NaN or infinities among the inputs",

@@ -52,6 +52,21 @@ def _reshaping(x: Tensor, y: Tensor) -> Any:
     )
 
 
+def _windows() -> Lines:
+    """Patches and shifted windows pass through six dimensions."""
+    image = _leaf((2, 4, 6, 3))
+    cut = [one.view(2, 2, 2, 3, 2, 3) for one in (image, image.detach())]
+    return lambda: [
+        (
+            one.view(2, -1),
+            one.transpose(2, 3).reshape(-1, 4, 3),
+            one.permute(0, 1, 3, 2, 4, 5).contiguous(),
+            one.mean(2),
+        )
+        for one in cut
+    ]
+
+
 def _arithmetic(x: Tensor, y: Tensor) -> Any:
     # Each of these meets every row, so its gradient is a long sum.
     row, number = y[0].detach().abs().add(1).requires_grad_(), torch.tensor(1.5, requires_grad=True)
@@ -65,6 +80,8 @@ def _arithmetic(x: Tensor, y: Tensor) -> Any:
         (x.std(-1, unbiased=False, keepdim=True), functional.softmax(x, dim=-1), functional.log_softmax(x, dim=-1)),
         (functional.layer_norm(x, (4,), weight, weight + 1), functional.prelu(x.flatten(0, -2), weight[:1])),
         (functional.mse_loss(x, y), functional.l1_loss(x, y), functional.smooth_l1_loss(x, y)),
+        (functional.poisson_nll_loss(x, y.detach().abs()), x.std(-1), x.var(-1), x.var(0, unbiased=False)),
+        (x.clone(memory_format=torch.contiguous_format), x.detach().clamp_min(0), x.detach().argsort(-1)),
         (functional.binary_cross_entropy_with_logits(x, y.detach().sigmoid()), x.detach().argmax(-1), x.max(-1)),
         (torch.zeros_like(x), torch.ones_like(x), torch.full_like(x, 2), torch.empty_like(x), x.new_zeros(len(x))),
         (x.detach().long(), x.detach().int(), x.detach().bool(), x.isnan(), x.isfinite(), x.nan_to_num()),
@@ -74,6 +91,7 @@ def _arithmetic(x: Tensor, y: Tensor) -> Any:
 def _indices(x: Tensor, y: Tensor) -> Any:
     return (
         (x.float(), x.int(), x.bool(), x.clone(), x.neg(), x.abs(), x * 0.5, x / 2, 9 - x, x // 2, x % 3, x**2),
+        (x >= 2, x < y, x.sum(-1, keepdim=True), x.sort(-1, True), x.argsort(-1), x.cumsum(-1), x.flip(-1)),
         (x == y, x != 0, x > y, x <= 2, x ^ y, x & 3, x | y, x >> 1, x.clamp(1, 5), x.clamp(min=1), x.clamp(max=5)),
         (torch.maximum(x, y), torch.minimum(x, y), torch.div(x, 2, rounding_mode="floor"), x.where(x > 2, y)),
         (x.div(2, rounding_mode="trunc"), x.masked_fill(x > 2, -100), x.sum().clamp(min=1), x.amin(-1), x.prod(-1)),
@@ -91,7 +109,7 @@ def _masks(x: Tensor, y: Tensor) -> Any:
         (~x, x & y, x | y, x ^ y, x.logical_not(), x.logical_and(y), x.logical_or(y), x == y, x.float(), x.long()),
         (x.nonzero(), x.nonzero(as_tuple=True), torch.where(x), x.mT, x.transpose(0, 1), y.view(-1), x.mT.contiguous()),
         (x[..., :1].expand_as(y), x.permute(*reversed(range(x.dim()))), torch.zeros_like(x), torch.ones_like(x)),
-        (x.any().logical_not(), x.new_zeros(3), torch.where(x, 1.0, 0.0), x * 2.0),
+        (x.any().logical_not(), x.new_zeros(3), torch.where(x, 1.0, 0.0), x * 2.0, x.sum(-1, keepdim=True)),
     )
 
 
@@ -110,6 +128,7 @@ def _factories() -> Lines:
         (torch.rand(64, **on), torch.randn(64, **on), torch.randint(9, (64,), **on), torch.randperm(64, **on)),
         (torch.rand(64, dtype=x.dtype, **on), torch.randn(64, dtype=x.dtype, **on), torch.randint_like(labels, 9)),
         (torch.triu_indices(4, 4, 1, **on), torch.tril_indices(4, 4, -1, **on), labels.diag()),
+        [torch.zeros(4, 4, dtype=one, **on).fill_diagonal_(1) for one in dtypes],
         [torch.meshgrid(one, one[:3], indexing=order) for one in (x[0], labels) for order in ("ij", "xy")],
     )
 
@@ -130,7 +149,7 @@ def _distributions() -> Lines:
             (normal.log_prob(value), normal.entropy(), normal.rsample(), normal.sample(), shared.log_prob(value)),
             (choice.log_prob(labels), choice.entropy(), distributions.kl_divergence(normal, shared)),
             distributions.Bernoulli(logits=mean).log_prob(value.round()),
-            distributions.Beta(scale, scale + 1).log_prob(value),
+            (distributions.Beta(scale, scale + 1).log_prob(value), distributions.Beta(scale, scale + 1).sample()),
             distributions.NegativeBinomial(scale, logits=mean).log_prob((value * 9).round()),
             (functional.gumbel_softmax(mean, tau=0.5), functional.gaussian_nll_loss(mean, value, scale)),
         )
@@ -178,6 +197,9 @@ def _signals() -> Lines:
         return (
             (torch.hann_window(32, device=CPU), spectrum.abs(), spectrum.angle(), torch.view_as_real(spectrum)),
             (modes * modes, modes[..., :2], modes.conj(), torch.fft.irfft2(modes, s=(8, 8), norm="ortho"), long.abs()),
+            (torch.istft(spectrum * spectrum.abs(), 32, hop_length=8, win_length=32, window=window, length=256),),
+            (modes - modes[:1], modes + modes[:1], modes.real, modes.imag, torch.polar(image.abs(), image)),
+            (torch.zeros_like(modes.detach()).__setitem__((..., slice(2)), modes.detach()[..., :2]), long * long),
             (torch.einsum("bixy,bixy->bxy", modes, modes), torch.fft.irfft(torch.fft.rfft(wave, n=512), n=512)),
         )
 
@@ -185,7 +207,9 @@ def _signals() -> Lines:
 
 
 def _geometry() -> Lines:
-    points, others, image, volume = _leaf((2, 40, 3)), _leaf((2, 30, 3)), _leaf((2, 3, 5, 6)), _leaf((2, 2, 3, 4, 5))
+    # Far apart, since a short distance that is computed by a product keeps few digits.
+    points, others = (torch.rand(2, count, 3).add(shift).requires_grad_() for count, shift in ((40, 1), (30, -2)))
+    image, volume = _leaf((2, 3, 5, 6)), _leaf((2, 2, 3, 4, 5))
     turns = _leaf((2, 2, 3)), _leaf((2, 3, 4))
     # These points lie on no border between pixels, where the gradient jumps.
     grids = [torch.where(torch.rand(2, *[3] * rank, rank) < 0.5, -0.8137, 0.4291).requires_grad_() for rank in (2, 3)]
@@ -209,7 +233,8 @@ def _optimizers() -> Lines:
     weights = [_leaf((_ROWS, 2)), _leaf((2, 3, 2, 3, 3))]
     for one in weights:
         one.grad = torch.randn_like(one)
-    return lambda: [kind(weights, lr=0.1).step() for kind in kinds]
+    normed = nn.utils.spectral_norm(nn.Linear(4, 3))
+    return lambda: ([kind(weights, lr=0.1).step() for kind in kinds], normed(weights[1].new_ones(2, 4)))
 
 
 GROUPS: dict[str, Callable[[], Lines]] = {
@@ -217,6 +242,7 @@ GROUPS: dict[str, Callable[[], Lines]] = {
     "arithmetic": partial(_laid_out, _leaf, _arithmetic),
     "indices": partial(_laid_out, partial(torch.randint, 8), _indices),
     "masks": partial(_laid_out, lambda shape: torch.rand(shape) < 0.4, _masks),
+    "windows": _windows,
     "factories": _factories,
     "long-draws": _long_draws,
     "distributions": _distributions,
