@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import subprocess
 import sys
-from itertools import islice
 from pathlib import Path
 
 import click
 import torch
-from other_models import other_models
+from blind_jobs import JOBS
 
 import torchvet
 from torchvet.analysis.evidence import evidence_of
@@ -23,8 +22,7 @@ from torchvet.oracle.judge import Mismatch
 from torchvet.results.reader import merge, read_runs
 from torchvet.selection.step_calls import step_calls
 from torchvet.workloads.reference import StepReference
-from torchvet.workloads.step import Place
-from torchvet.workloads.workload import workloads_of
+from torchvet.workloads.step import Place, StepRunner
 
 LEAST_SHARE = 0.9
 _MOST_SECONDS = 900
@@ -34,11 +32,13 @@ def run_for_real(name: str, number: int) -> str:
     backend = torchvet.get_backend(name)  # first: a backward pass on the CPU would break xla's own
     torch.ones(1).to(backend.device(backend.index)).cpu()
     torch.manual_seed(0)
-    _, model, batch = next(islice(other_models(), number, None))
-    reference, place = StepReference(workloads_of(model, batch)[0], batch, training=True), Place.of(backend)
+    workload = JOBS[number]()
+    [batch] = workload.train_data
+    reference, place = StepReference(workload, batch, training=True), Place.of(backend)
     try:
-        reference.judge_calls(backend, place, batch)
+        StepRunner.of(workload, place, training=True).step(batch)
         reference.judge_step(backend, place)
+        reference.judge_calls(backend, place, batch)
     except Mismatch as error:
         return f"wrong {one_line(error)}"
     except Exception as error:
@@ -66,8 +66,10 @@ def main(backend: str, results: Path, only: int | None) -> None:
         return
     evidence = evidence_of([one for one in merge(read_runs([results], click.echo)) if one.backend.adapter == backend])
     pairs = []
-    for number, (name, model, batch) in enumerate(other_models()):
-        prediction = evidence.predict(step_calls(workloads_of(model, batch)[0], [batch], CPU, training=True))
+    for number, job in enumerate(JOBS):
+        torch.manual_seed(0)
+        name, workload = job.__name__, job()
+        prediction = evidence.predict(step_calls(workload, workload.train_data, CPU, training=True))
         real = truth(backend, results, number)
         pairs.append((prediction.verdict, real.partition(" ")[0]))
         why = [*(hit.title for hit in prediction.hits), *prediction.uncovered][:2]

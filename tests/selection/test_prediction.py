@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 import torchvet
 from torchvet.analysis.evidence import evidence_of
 from torchvet.analysis.prediction import Evidence, Trigger
+from torchvet.results import facts
 from torchvet.results.cases import RECORDED, recorded_cases
 from torchvet.results.records import Symptom
 from torchvet.selection import inventory
@@ -16,6 +17,7 @@ from torchvet.selection.build_rules import derive, save
 from torchvet.selection.eligibility import Job
 from torchvet.selection.job_size import sized
 from torchvet.selection.select import decide
+from torchvet.selection.step_calls import step_calls
 
 BATCH = torch.randn(4, 8)
 
@@ -196,3 +198,47 @@ def test_no_series_of_smaller_runs_turns_exceptions_into_a_plain_tier(choose):
     for run in (measured(gpu), results(gpu, ladder(CROSSES_AT_8), tier=None), results(gpu, ladder(CROSSES_AT_8))):
         save(derive([run]), None)
     assert choose(gpu, None).device.label == "cpu"
+
+
+def lines_of(function, *batch):
+    """In training, with a weight of four elements."""
+    model = nn.ParameterList([torch.ones(4)])
+    workload = torchvet.Workload(model, [batch], lambda model, batch: function(model[0], *batch).sum())
+    return [facts.parse(line) for line in step_calls(workload, [batch], torch.device("cpu"), training=True)]
+
+
+LABELS = torch.tensor([0, 1, 2] * 10)
+ROWS = torch.empty(256, 300, 4)
+
+
+@pytest.mark.parametrize(
+    ("operator", "fact", "function", "having", "lacking"),
+    [
+        ("add", "over=65535", torch.add, ROWS, ROWS[:200]),
+        ("layer_norm", "over=65535", lambda w, x: nn.functional.layer_norm(x, (4,), w), ROWS, ROWS[:200]),
+        ("gather", "repeated-indices", lambda w, i: w.gather(0, i), LABELS[:4], LABELS[:3]),
+        ("to", "into=float16", lambda w, like: w.type_as(like), ROWS.half(), ROWS.double()),
+        (
+            "cross_entropy",
+            "ignored-targets",
+            lambda w, labels: nn.functional.cross_entropy(w.expand(30, 4), labels),
+            LABELS.masked_fill(LABELS == 2, -100),
+            LABELS,
+        ),
+    ],
+)
+def test_facts_tell_apart_calls_that_kernels_do(operator, fact, function, having, lacking):
+    found = [
+        any(one.operator == operator and fact in one.words for one in lines_of(function, batch))
+        for batch in (having, lacking)
+    ]
+    assert found == [True, False]
+
+
+def test_a_dtype_that_the_backend_lacks_does_not_run_but_leaves_autocast_its_other_half(choose):
+    found = measured(gpu := device("cuda"))
+    found.backend.absent_dtypes = ["float64", "bfloat16"]
+    prediction = evidence_of([found]).predict(calls_of(mlp(nn.ReLU).double(), BATCH.double()))
+    assert (prediction.verdict, prediction.hits[0].title) == ("does-not-run", "The backend has no float64")
+    save(derive([found]), None)
+    assert choose(gpu, nn.ReLU, precision="autocast").device.label == "cuda"

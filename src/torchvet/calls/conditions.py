@@ -12,7 +12,8 @@ from torch import Tensor
 
 from torchvet.calls import shrink, traits
 from torchvet.calls.call import Call, Finding, LeftOut, Refused, Wrong, is_inexact, remade
-from torchvet.calls.facts import facts_of, longest_loop, main_dtype, options_of
+from torchvet.calls.facts import facts_of, longest_loop, main_dtype
+from torchvet.calls.options import options_of
 from torchvet.results import facts
 from torchvet.results.symptoms import error_words
 

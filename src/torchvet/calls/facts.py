@@ -2,40 +2,22 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import re
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, reduce
 from itertools import zip_longest
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from torchvet.calls import portable, traits
 from torchvet.calls.call import Call, dtype_name, is_inexact
 from torchvet.calls.description import INDEX_DTYPES, is_pointwise
+from torchvet.calls.options import options_of
 from torchvet.results.facts import LENGTHS
 from torchvet.results.symptoms import operator_name
 
-# Nearly every call has one of these, or they choose no kernel.
-_IGNORED = {
-    "path",
-    "device",
-    "out",
-    "inplace",
-    "dim",
-    "eps",
-    "momentum",
-    "generator",
-    "layout",
-    "requires_grad",
-    "pin_memory",
-}
 _MODES = {"backward": "backward", "in_place": "in-place", "out": "out", "error": "invalid"}
 _REDUCTIONS = re.compile(r"(linalg\.)?(nan)?(sum|mean|var|std|(vector_)?norm|prod|(a|arg)?m(ax|in)|all|any|logsumexp)")
 _READ_BY_INDEX = ("gather", "index_select", "embedding", "__getitem__")
@@ -45,27 +27,6 @@ _CASTS = {
 }
 _CASTS |= {"char": torch.int8, "byte": torch.uint8}
 _ELEMENTWISE_LOSSES = ("mse_loss", "l1_loss", "huber_loss", "kl_div", "binary_cross_entropy", "_with_logits")
-_KINDS = {"Tensor": "Tensor", "Optional[Tensor]": "Tensor", "bool": "bool", "Optional[bool]": "bool"}
-_REQUIRED = inspect.Parameter.empty
-
-
-class Parameter(NamedTuple):
-    name: str
-    default: Any
-
-
-class Option(NamedTuple):
-    """An argument that does not have its default."""
-
-    fact: str
-    # Its position or its keyword.
-    place: int | str
-    default: Any
-
-    def without(self, call: Call) -> Call:
-        if isinstance(self.place, str):
-            return replace(call, kwargs={name: one for name, one in call.kwargs.items() if name != self.place})
-        return replace(call, args=(*call.args[: self.place], self.default, *call.args[self.place + 1 :]))
 
 
 def facts_of(call: Call) -> str:
@@ -128,7 +89,7 @@ def _repeats_indices(call: Call) -> bool:
                 dim = call.kwargs.get("dim", next((one for one in call.args if type(one) is int), 0))
                 return not indices[0].sort(dim).values.diff(dim=dim).all()
             places = reduce(lambda outer, inner: outer.long() * 1_000_003 + inner, indices)
-            return len(places.unique()) < places.numel()  # type: ignore[no-untyped-call]
+            return len(places.unique()) < places.numel()
     return False
 
 
@@ -187,55 +148,3 @@ def longest_loop(call: Call) -> int:
     if name in ("layer_norm", "rms_norm", "group_norm", "instance_norm", "prelu") and call.mode == "backward":
         return max([longest, *(first.numel() // one.numel() for one in tensors[1:] if one.requires_grad)])
     return longest
-
-
-def options_of(call: Call) -> Iterator[Option]:
-    kinds = tuple("Tensor" if isinstance(one, Tensor) else "bool" * isinstance(one, bool) for one in call.args)
-    parameters = _parameters(call.operator, kinds, tuple(sorted(call.kwargs.keys() - _IGNORED)))
-    by_name = {one.name: one for one in parameters}
-    given: list[tuple[int | str, Parameter, Any]] = [
-        *((place, *pair) for place, pair in enumerate(zip(parameters, call.args, strict=False))),
-        *((name, by_name.get(name, Parameter(name, None)), value) for name, value in call.kwargs.items()),
-    ]
-    for place, (name, default), value in given:
-        if (
-            name in _IGNORED
-            or (name == "dtype" and _cast_target(call))
-            or name.startswith("_")
-            or default is _REQUIRED
-            or _is_default(value, default)
-        ):
-            continue
-        is_named = isinstance(value, str) or value is False
-        yield Option(f"with:{name}={'_'.join(str(value).split())}" if is_named else f"with:{name}", place, default)
-
-
-def _is_default(value: Any, default: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(_is_default(one, default) for one in value)
-    if isinstance(default, list | tuple):
-        return value is None or (bool(default) and _is_default(value, default[0]))
-    if (value is False and default is None) or value is torch.preserve_format:
-        return True
-    return value is None or (isinstance(value, bool | int | float | str) and value == default)
-
-
-@cache
-def _parameters(operator: str, kinds: tuple[str, ...], keywords: tuple[str, ...]) -> list[Parameter]:
-    """`kinds` says which positional arguments are tensors or bools. The overload that fits them best names them."""
-    name = operator_name(operator)
-    function = getattr(functional, name, None) if operator.startswith("nn.functional.") else None
-    if inspect.isfunction(function):
-        own = inspect.signature(function).parameters.values()
-        if not any(one.kind is one.VAR_POSITIONAL for one in own):
-            return [Parameter(one.name, one.default) for one in own]
-    packet = None if name.startswith("__") else getattr(torch.ops.aten, name.replace(".", "_"), None)
-    schemas = [getattr(packet, one)._schema.arguments for one in packet.overloads()] if callable(packet) else []
-
-    def fit(arguments: list[Any]) -> tuple[bool, bool, int, int]:
-        positional = [one for one in arguments if not one.kwarg_only]
-        matches = sum(kind == _KINDS.get(str(one.type), "") for kind, one in zip(kinds, positional, strict=False))
-        return len(positional) >= len(kinds), {*keywords} <= {one.name for one in arguments}, matches, -len(arguments)
-
-    best: list[Any] = max(schemas, key=fit, default=[])
-    return [Parameter(one.name, one.default_value if one.has_default_value() else _REQUIRED) for one in best]

@@ -12,7 +12,7 @@ from torchvet.results.records import Symptom
 from torchvet.results.symptoms import fingerprints, from_message
 from torchvet.runner.messages import MOST_SYMPTOM_SCRIPT, Explanation, Verdict
 from torchvet.testing.operators.blame import Blame
-from torchvet.testing.operators.evidence import Evidence
+from torchvet.testing.operators.evidence import CallFindings
 from torchvet.testing.operators.examiner import Examiner
 from torchvet.testing.subcases import Subcases
 
@@ -32,7 +32,7 @@ class Explainer:
         self._may_rerun = False
 
     def begin(self) -> None:
-        self._examiner.evidence, Subcases.results = Evidence(), {}
+        self._examiner.evidence, Subcases.results = CallFindings(), {}
 
     def complete(self, check_id: str, verdict: Verdict, *, is_ours: bool) -> None:
         """Add what the check's calls and subcases showed to its verdict. A user's own check is never run again."""

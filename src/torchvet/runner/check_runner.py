@@ -6,7 +6,8 @@ import time
 import zlib
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,9 @@ from torchvet.backend.registry import Spec
 from torchvet.errors import BackendUnavailable
 from torchvet.results.cases import RECORDED, case_of
 from torchvet.results.records import BackendRecord
-from torchvet.results.symptoms import from_message
 from torchvet.results.vocabulary import DEFECTS, WENT_WRONG, Outcome
+from torchvet.runner.deaths import after_death
 from torchvet.runner.messages import (
-    MOST_SYMPTOM_SCRIPT,
     Check,
     CheckHealth,
     Explain,
@@ -35,9 +35,6 @@ from torchvet.worker.worker import Worker, WorkerLost, explain, with_output
 
 # After this many deaths in a row the backend must show that it can still pass something.
 MOST_DEATHS = 8
-# A check of several operators goes on after so many of its calls have killed a worker.
-_MOST_FATAL_CALLS = 4
-_NOT_AGAIN = "It did not happen again in a new process, so the cause may lie in an earlier check."
 _SELECTION_TIERS = ("inference", "training", "mixed-precision")
 
 
@@ -186,42 +183,7 @@ class CheckRunner:
 
     def _attempt(self, check: Check, *, explains: bool = False) -> Verdict:
         verdict, death = self._ask(check, explains=explains)
-        if death is None or death.breadcrumb is None:
-            return verdict
-        if isinstance(death.breadcrumb, str):  # while shrinking, an operator's check leaves the script itself
-            # The failure that was being shrunk must not be lost behind this death.
-            own = from_message(check.id, verdict.outcome, verdict.message, death.breadcrumb)
-            verdict = replace(verdict, reproducer=death.breadcrumb, symptoms=[one.model_dump() for one in own])
-            return _with_evidence_of(self._ask(check, shrinks=False)[0], verdict)
-        # The calls of an entry of OpInfo share their operator and dtype, so the later ones would die too.
-        if case_of(check.id):
-            return self._with_script(check, verdict, death.breadcrumb)
-        return self._past_deaths(check, verdict, death, explains=explains)
-
-    def _past_deaths(self, check: Check, verdict: Verdict, death: Died, *, explains: bool) -> Verdict:
-        """A call that kills the worker must not hide the check's other calls, or take the blame for an earlier one."""
-        # Without a stack it died in a driver's thread, perhaps of damage that was done long before.
-        is_doubtful = not death.stacks and not death.over_memory_cap and death.outcome == "crash"
-        if is_doubtful:
-            again, second = self._ask(check, explains=explains, shrinks=False)
-            if second is None:
-                verdict.message += f"\n\n{_NOT_AGAIN}"
-                verdict.symptoms = [one.model_dump() for one in from_message(check.id, "crash", verdict.message)]
-                return _with_evidence_of(again, verdict)
-            death = second if isinstance(second.breadcrumb, int) else death
-        fatal = [death.breadcrumb]
-        verdict = self._with_script(check, verdict, death.breadcrumb, with_earlier=is_doubtful)
-        while verdict.outcome != "error" and verdict.symptoms and len(fatal) <= _MOST_FATAL_CALLS:
-            rest, later = self._ask(check, explains=explains, shrinks=False, fatal=fatal)
-            if later is None:
-                return _with_evidence_of(rest, verdict)
-            if not isinstance(later.breadcrumb, int) or later.breadcrumb in fatal:
-                break
-            verdict.symptoms += self._with_script(check, rest, later.breadcrumb).symptoms
-            if later.outcome == "timeout":  # each of these takes minutes
-                break
-            fatal.append(later.breadcrumb)
-        return verdict
+        return after_death(partial(self._ask, check), check.id, verdict, death, explains=explains) if death else verdict
 
     def _ask(self, check: Check, *, explains: bool = False, **order: Any) -> tuple[Verdict, Died | None]:
         try:
@@ -264,16 +226,6 @@ class CheckRunner:
             self._take_output()
         return self.worker.child is child
 
-    def _with_script(self, check: Check, death: Verdict, died_at: int, *, with_earlier: bool = False) -> Verdict:
-        on_cpu, _ = self._ask(check, died_at=died_at, with_earlier=with_earlier)
-        death.reproducer = on_cpu.reproducer
-        how = {"kind": "crash" if death.outcome == "crash" else "hang", "message": death.message.partition("\n")[0]}
-        how["reproducer"] = on_cpu.reproducer * (len(on_cpu.reproducer) <= MOST_SYMPTOM_SCRIPT)
-        death.symptoms = [one | how for one in on_cpu.symptoms if one["calls"]]
-        if on_cpu.outcome in ("crash", "timeout"):
-            death.outcome, death.message = "error", f"the CPU reference died: {on_cpu.message}"
-        return death
-
     def _is_sound(self) -> bool:
         with suppress(Died, WorkerLost):
             return self.worker.ask(CheckHealth()).is_sound
@@ -293,9 +245,3 @@ class CheckRunner:
         if output and self._echo:
             self._echo(output)
         return output
-
-
-def _with_evidence_of(survived: Verdict, death: Verdict) -> Verdict:
-    """The death, with what an attempt that lived showed about the check's calls."""
-    symptoms = [*death.symptoms, *survived.symptoms]
-    return replace(death, symptoms=symptoms, fingerprints=survived.fingerprints, right_calls=survived.right_calls)

@@ -194,12 +194,13 @@ def _signals() -> Lines:
     def lines() -> Any:
         spectrum = torch.stft(wave, 32, hop_length=8, win_length=32, window=window, return_complex=True)
         modes, long = torch.fft.rfft2(image, norm="ortho"), torch.fft.rfft(wave.detach().repeat(1, 257))
+        torch.zeros_like(modes.detach())[..., :2] = modes.detach()[..., :2]
         return (
             (torch.hann_window(32, device=CPU), spectrum.abs(), spectrum.angle(), torch.view_as_real(spectrum)),
             (modes * modes, modes[..., :2], modes.conj(), torch.fft.irfft2(modes, s=(8, 8), norm="ortho"), long.abs()),
             (torch.istft(spectrum * spectrum.abs(), 32, hop_length=8, win_length=32, window=window, length=256),),
             (modes - modes[:1], modes + modes[:1], modes.real, modes.imag, torch.polar(image.abs(), image)),
-            (torch.zeros_like(modes.detach()).__setitem__((..., slice(2)), modes.detach()[..., :2]), long * long),
+            long * long,
             (torch.einsum("bixy,bixy->bxy", modes, modes), torch.fft.irfft(torch.fft.rfft(wave, n=512), n=512)),
         )
 

@@ -28,7 +28,7 @@ class FailedCall(NamedTuple):
         return self.facts.operator, *signature(self.failure)
 
 
-class Evidence:
+class CallFindings:
     def __init__(self) -> None:
         self.right: set[str] = set()
         # One for each set of facts and way of failing.

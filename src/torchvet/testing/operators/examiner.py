@@ -27,7 +27,7 @@ from torchvet.checks import unsupported
 from torchvet.errors import one_line
 from torchvet.oracle.judge import Mismatch, OwnFault
 from torchvet.results.cases import Case
-from torchvet.testing.operators.evidence import Evidence
+from torchvet.testing.operators.evidence import CallFindings
 from torchvet.testing.operators.samples import calls_of
 from torchvet.testing.operators.trial import Trial
 from torchvet.worker.link import leave_breadcrumb
@@ -80,7 +80,7 @@ class Examiner:
         self._measured: dict[str, Any] = {}
         self._order = Order(0)
         # Of all calls since the check began.
-        self.evidence = Evidence()
+        self.evidence = CallFindings()
 
     @cached_property
     def _placement(self) -> Placement:

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from torchvet.calls import portable, traits
 from torchvet.calls.call import CPU, OTHER_LAYOUTS, Call, LeftOut, is_inexact
-from torchvet.calls.facts import options_of
 from torchvet.calls.observation import observe
+from torchvet.calls.options import options_of
 from torchvet.results.cases import Case
 from torchvet.testing.operators.catalogue import main_dtype
 from torchvet.testing.operators.opinfo import Operator
