@@ -1,5 +1,7 @@
 """Twenty training jobs that were written without knowledge of the checks."""
 
+# mypy: disable-error-code="arg-type, index, misc, no-any-return, operator, union-attr"
+
 import math
 
 import torch

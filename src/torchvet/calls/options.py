@@ -63,7 +63,7 @@ def options_of(call: Call) -> Iterator[Option]:
     for place, (name, default), value in given:
         if (
             name in _IGNORED
-            or (name == "dtype" and _cast_target(call))
+            or (name == "dtype" and operator_name(call.operator) == "to")
             or name.startswith("_")
             or default is _REQUIRED
             or _is_default(value, default)
