@@ -38,6 +38,17 @@ class Acme(torchvet.Backend):
     def load(self):
         import torch_acme
 """
+KILLS_BOTH = """
+import os, torch
+from torchvet import sim
+
+sim.load()
+
+def mm(left, right, mm=torch.mm, **options):
+    return os.abort() if left.shape == (512, 512) and left.dtype == torch.float64 else mm(left, right, **options)
+
+torch.mm = mm
+"""
 ONLY_ONCE = "if not os.path.exists('died'): pathlib.Path('died').touch(); native._exit(1)"
 STOPS_THE_DEVICE = "kit.wrap_kernel('add.Tensor', 'add.out', 'mul.Tensor')(lambda *_, **__: 1 / 0); raise RuntimeError"
 
@@ -67,3 +78,10 @@ def test_the_script_of_a_crash_without_a_stack_makes_the_earlier_calls(project):
 def test_a_call_that_stops_the_device_is_a_crash(project):
     record, defects = vet(project, cdist=STOPS_THE_DEVICE)
     assert (record["outcome"], defects) == ("fail", [("crash", ["cdist"])])
+
+
+def test_a_call_that_kills_the_cpu_too_is_left_out(project):
+    project.write("torch_acme.py", KILLS_BOTH)
+    run = project.vet(project.write("acme.py", ADAPTER), "operators::test_pairs[mm]", env={"PYTHONPATH": "."})
+    [record] = run.checks.values()
+    assert (record["outcome"], record["measured"]["left_out"]) == ("pass", {"the call crashes on the CPU too": 1})

@@ -43,19 +43,24 @@ def _past_deaths(ask: Ask, check_id: str, verdict: Verdict, death: Died, *, expl
             verdict.symptoms = [one.model_dump() for one in from_message(check_id, "crash", verdict.message)]
             return _with_evidence_of(again, verdict)
         death = second if isinstance(second.breadcrumb, int) else death
-    fatal = [death.breadcrumb]
-    verdict = _with_script(ask, verdict, death.breadcrumb, with_earlier=is_doubtful)
-    while verdict.outcome != "error" and verdict.symptoms and len(fatal) <= _MOST_FATAL_CALLS:
-        rest, later = ask(explains=explains, shrinks=False, fatal=fatal)
+    fatal, left_out, first = list[int](), list[int](), None
+    while True:
+        verdict = _with_script(ask, verdict, death.breadcrumb, with_earlier=is_doubtful and not first)
+        if verdict.outcome == "error":  # it kills the CPU too
+            left_out.append(death.breadcrumb)
+        elif verdict.symptoms:
+            fatal.append(death.breadcrumb)
+            first = replace(first, symptoms=first.symptoms + verdict.symptoms) if first else verdict
+        seen = fatal + left_out
+        # Each hang takes minutes.
+        if death.breadcrumb not in seen or len(seen) > (1 if death.outcome == "timeout" else _MOST_FATAL_CALLS):
+            return first or verdict
+        verdict, later = ask(explains=explains, shrinks=False, fatal=fatal, left_out=left_out)
         if later is None:
-            return _with_evidence_of(rest, verdict)
-        if not isinstance(later.breadcrumb, int) or later.breadcrumb in fatal:
-            break
-        verdict.symptoms += _with_script(ask, rest, later.breadcrumb).symptoms
-        if later.outcome == "timeout":  # each of these takes minutes
-            break
-        fatal.append(later.breadcrumb)
-    return verdict
+            return _with_evidence_of(verdict, first) if first else verdict
+        if not isinstance(later.breadcrumb, int) or later.breadcrumb in seen:
+            return first or verdict
+        death = later
 
 
 def _with_script(ask: Ask, death: Verdict, died_at: int, *, with_earlier: bool = False) -> Verdict:

@@ -48,6 +48,8 @@ class Order:
     with_earlier: bool = False
     # The numbers of calls that killed earlier workers. They are left out, with those of their operator and dtype.
     fatal: Sequence[int] = ()
+    # Those of calls that kill the CPU too.
+    left_out: Sequence[int] = ()
 
 
 @dataclass
@@ -136,6 +138,8 @@ class Examiner:
         for number, call in enumerate(calls, start=1):
             if isinstance(call, LeftOut):
                 tally.left_out[call.reason] += 1
+            elif number - 1 in self._order.left_out:
+                tally.left_out["the call crashes on the CPU too"] += 1
             elif isinstance(call, CallSpec) and (number - 1 in self._order.fatal or _kernel_of(call) in fatal):
                 fatal.add(_kernel_of(call))
                 tally.left_out["the operator had already killed a worker"] += 1
