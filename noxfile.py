@@ -286,6 +286,13 @@ def predictions(session: nox.Session, backend: str) -> None:
     session.run("python", "scripts/predict_accuracy.py", backend, *session.posargs)
 
 
+@nox.session(name="defect-pairs")
+def defect_pairs(session: nox.Session) -> None:
+    """Draw pairs of symptoms for a judge, or score the judge's labels, as in `-- RESULTS --labels FILE`."""
+    install_without_torch(session)
+    session.run("python", "scripts/defect_pairs.py", *session.posargs)
+
+
 @nox.session
 def report(session: nox.Session) -> None:
     """Merge results into a report, without installing torch. The arguments are those of `torchvet report`."""

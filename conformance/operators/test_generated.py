@@ -60,7 +60,8 @@ def test_small_values(examiner, name, dtype, size):
     small, ordinary = (torch.randn(16, 16) * size).to(dtype), torch.randn(16, 16).to(dtype)
     args = {"add": (small, small.flip(0)), "mul": (small, ordinary), "sum": (small, 0), "mm": (small, ordinary)}
     function, operands = getattr(torch, name, None) or getattr(functional, name), args.get(name, (small,))
-    examiner.examine([Call(name, function, operands, elementwise=0 if name in ("sum", "mm") else len(operands))])
+    count = 0 if name in ("sum", "mm") else len(operands)
+    examiner.examine([Call(name, function, operands, elementwise=count, tiny=True)])
 
 
 @pytest.mark.parametrize(("name", "operands"), [("tanh", 1), ("exp", 1), ("relu", 1), ("add", 2), ("mul", 2)])

@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
 from torchvet.analysis import tiers
-from torchvet.analysis.defects import Defect, Result, find_defects
+from torchvet.analysis.causes import find_defects, sightings_of
+from torchvet.analysis.defects import Defect, Result
 from torchvet.results.cases import RECORDED, recorded_cases, scenario_of
 from torchvet.results.reader import DeviceResults
 from torchvet.results.records import BackendRecord
@@ -95,11 +96,13 @@ class Assessment:
     def _cell(self, use: Use, ids: list[str]) -> Cell:
         results = [self._checks[one] for one in ids if one in self._checks]
         passed = [one for one in results if one.outcome == "pass"]
-        defects = self.behind(ids) + (self.spoiling_every_step(use) if passed else [])
+        spoiling = self.spoiling_every_step(use) if passed else []
+        defects = self.behind(ids) + spoiling
         refused = [one for one in results if one.outcome == "unsupported" and one.id not in self._places]
         lacks = "; ".join(dict.fromkeys(one.message.partition("\n")[0] for one in refused))
         if defects:
-            return Cell("wrong" if any(one.kind == "wrong" for one in defects) else "does not run", defects, lacks)
+            kinds = {one.kind for one in spoiling} | {one.symptom.kind for r in results for one in sightings_of(r)}
+            return Cell("wrong" if "wrong" in kinds else "does not run", defects, lacks)
         # A device without bfloat16 can still use float16. Nothing else may be left out of a "right".
         is_blocked = any(use != "mixed-precision" or one.message.startswith("blocked") for one in refused)
         if is_blocked or (refused and len(refused) == len(ids)):

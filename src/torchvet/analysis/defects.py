@@ -1,10 +1,10 @@
-"""Defects: the causes behind failed checks, ranked by harm. docs/defects.md has the rules."""
+"""A defect: one cause behind failed checks, with its title, conditions and workaround."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,22 +13,9 @@ from torchvet.errors import clipped
 from torchvet.results import facts
 from torchvet.results.cases import scenario_of
 from torchvet.results.records import CheckRecord, Symptom
-from torchvet.results.symptoms import error_words, from_message
+from torchvet.results.symptoms import error_words
 from torchvet.results.vocabulary import DEFECT_KINDS, DefectKind, Outcome
 
-Key = tuple[str, ...]
-
-# Each is about one mechanism, so what fails there together has most likely one cause.
-_ONE_MECHANISM = ("streams", "memory", "dataloader", "distributed", "frameworks", "compile", "freezes", "serialization")
-# So many kernels that fail under one of these conditions, or in one dtype, share a cause such as a copy.
-_SHARED_CONDITIONS = {"non-contiguous", "out", "in-place", *facts.FIXED}
-_MANY_KERNELS = 4
-# A shorter error, such as "The parameter is incorrect", does not tell one cause from another.
-_TELLING_WORDS = 7
-# A loop that stops at such a length is the device's, and no one operator's.
-_LONG = 4096
-_KERNEL_ENDS = re.compile(r"^_*(native_)?|(_backward|_forward|_copy|_scatter|_legit|_with_indices|_ex|_)*$")
-_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "matmul", "linear")
 _ACRONYMS = re.compile(r"[cgs]?elu|lstm|gru")
 _MOST_NAMED = 3
 _VERBS: dict[DefectKind, str] = {
@@ -81,9 +68,9 @@ class Sighting(NamedTuple):
 class Defect:
     sightings: list[Sighting]
 
-    @property
+    @cached_property
     def kind(self) -> DefectKind:
-        return self.sightings[0].symptom.kind
+        return min((one.symptom.kind for one in self.sightings), key=DEFECT_KINDS.index)
 
     @cached_property
     def checks(self) -> list[str]:
@@ -116,7 +103,7 @@ class Defect:
                 -len(symptom.conditions),
             )
 
-        return max(self.sightings, key=merit)
+        return max((one for one in self.sightings if one.symptom.kind == self.kind), key=merit)
 
     @cached_property
     def conditions(self) -> set[str]:
@@ -151,7 +138,8 @@ class Defect:
             verb = re.sub(r"^is|(?<=sh)es\b|(?<=\w\w)s\b", lambda end: "are" * (end[0] == "is"), verb, count=1)
         if symptom.effect == "device":
             verb = f"put{'s' * (len(names) == 1)} the result on another device"
-        error = f": {clipped(symptom.message, 90)}" if self.kind == "raises" else ""
+        errors = {error_words(one.symptom.message) for one in self.sightings} if self.kind == "raises" else ()
+        error = f": {clipped(symptom.message, 90)}" if len(errors) == 1 else ""
         return f"{subject} {verb} {facts.in_words(self.conditions - {'backward'})}".rstrip() + error
 
     @property
@@ -180,60 +168,3 @@ def _title_without_a_call(kind: DefectKind, check: Result, symptom: Symptom) -> 
         return f"{clipped(symptom.message, 110)} (in {check.id.partition('[')[0]})"
     opening = {"crash": "A crash in", "hang": "A hang in"}.get(kind, "It fails")
     return f'{opening} the check "{promise}"'
-
-
-def sightings_of(check: Result) -> list[Sighting]:
-    symptoms = check.symptoms or from_message(check.id, check.outcome, check.message, check.reproducer)
-    return [Sighting(check, symptom) for symptom in symptoms]
-
-
-def find_defects(checks: Iterable[Result]) -> list[Defect]:
-    """The worst kind first, and within a kind the one that the most models meet."""
-    sightings = [one for check in checks if check.outcome != "pass" for one in sightings_of(check)]
-    kernels = {one.symptom.operator: one.symptom.kernel for one in sightings if one.symptom.kernel}
-    groups: dict[Key, list[Sighting]] = {}
-    for one in sightings:
-        groups.setdefault((one.symptom.kind, *_cause(one, kernels)), []).append(one)
-    defects = _with_shared_causes([Defect(group) for group in groups.values()])
-    return sorted(
-        defects, key=lambda one: (DEFECT_KINDS.index(one.kind), -len(one.models), -len(one.checks), one.checks)
-    )
-
-
-def _cause(sighting: Sighting, kernels: dict[str, str]) -> Key:
-    symptom, area = sighting.symptom, sighting.check.id.partition("::")[0]
-    place = symptom.operator or (area if area in _ONE_MECHANISM else sighting.function)
-    if symptom.kind == "leak":  # one lost block shows on every gauge of memory
-        return ("memory",) if "bytes more" in symptom.message else (error_words(symptom.message),)
-    if symptom.kind == "lenient":
-        return ("arguments",) if symptom.operator else (place,)
-    if symptom.kind in ("raises", "missing") and re.match(r"\w+: ", symptom.message):
-        words = error_words(symptom.message)
-        return (words,) if "::" in words or len(words.split()) >= _TELLING_WORDS else (words, place)
-    if symptom.kind != "wrong" or not symptom.operator:
-        return (place,)
-    length, dtype = facts.length_of(symptom.conditions), facts.value_of(symptom.conditions, "dtype")
-    if length and facts.dtype_class(dtype) in ("half", "autocast"):
-        return ("long sums in half precision",)
-    if length >= _LONG:
-        return ("long loops",)
-    if "non-finite" in symptom.conditions and "not nan" in symptom.message:
-        return ("NaN is lost",)
-    if symptom.effect == "device":
-        return ("the result is elsewhere",)
-    kernel = _KERNEL_ENDS.sub("", (symptom.kernel or kernels.get(place, place)).removeprefix("linalg."))
-    return ("a product" if kernel in _PRODUCTS else kernel.removeprefix("linalg_"),)
-
-
-def _with_shared_causes(defects: list[Defect]) -> list[Defect]:
-    alike: dict[object, list[Defect]] = {}
-    for one in defects:
-        dtypes = {facts.dtype_class(word[6:]) for word in one.conditions if word.startswith("dtype=")}
-        may_join = one.kind in ("wrong", "crash") and not facts.length_of(one.conditions)
-        shared = (one.conditions & _SHARED_CONDITIONS or dtypes) if may_join else set()
-        alike.setdefault((one.kind, *sorted(shared)) if shared else one, []).append(one)
-    return [
-        defect
-        for group in alike.values()
-        for defect in (group if len(group) < _MANY_KERNELS else [Defect([s for one in group for s in one.sightings])])
-    ]

@@ -26,7 +26,7 @@ def evidence_of(devices: Sequence[DeviceResults]) -> Evidence:
     for defect in assessment.defects:
         for symptom in (one.symptom for one in defect.sightings):
             if symptom.operator and symptom.kind != "lenient" and not UNUSUAL & {*symptom.conditions}:
-                key = defect.title, defect.kind, symptom.operator, tuple(symptom.conditions)
+                key = defect.title, symptom.kind, symptom.operator, tuple(symptom.conditions)
                 calls.setdefault(key, set()).update(symptom.calls)
     triggers = [Trigger(*key, sorted(lines)) for key, lines in calls.items()]
     triggers += [

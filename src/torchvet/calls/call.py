@@ -115,6 +115,8 @@ class Call:
     broadcasts: bool = False
     # Whether NaN or infinities were put among the inputs.
     non_finite: bool = False
+    # Whether the inputs were made far smaller than a model's activations.
+    tiny: bool = False
     # In the place of `layout`, one for each of the first tensors.
     views: tuple[View | None, ...] = ()
     # The places, among the tensors, of those that stay on the CPU.

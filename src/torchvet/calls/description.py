@@ -18,8 +18,8 @@ from torchvet.calls.call import Call, Recipe, Upstream, View, dtype_name
 # The name of a function of `portable`, and its arguments after the seed.
 Values = tuple[Any, ...]
 NORMAL: Values = ("normal_values", 1.0, 0.0)
-# Smaller values would mostly be denormal in float16, and sound devices may flush those.
-_LEAST_HALF = 1e-3
+# Smaller values, or their products, would be denormal, and sound devices may flush those.
+_LEAST_HALF, _LEAST = 1e-3, 1e-15
 INDEX_DTYPES = (torch.int64, torch.int32)
 _BY_NAME = (torch.dtype, torch.memory_format, torch.layout)
 
@@ -40,8 +40,11 @@ class TensorSpec:
         if seed is None and self.dtype not in INDEX_DTYPES:
             return torch.empty(self.shape, dtype=self.dtype, device="meta", requires_grad=self.requires_grad)
         function, *parameters = self.values
-        if function == "normal_values" and self.dtype == torch.float16:
-            parameters[0] = max(parameters[0], _LEAST_HALF)
+        least = _LEAST_HALF if self.dtype == torch.float16 else _LEAST
+        if function == "normal_values":
+            parameters[0] = max(parameters[0], least)
+        elif function == "uniform_values" and 0 < (size := max(map(abs, parameters))) < least:
+            parameters = [one * least / size for one in parameters]
         recipe = Recipe(function, tuple(parameters), seed or 0, self.view.repeated if self.view else ())
         return recipe.make(self.shape, self.dtype).requires_grad_(self.requires_grad)
 

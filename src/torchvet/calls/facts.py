@@ -31,11 +31,13 @@ _ELEMENTWISE_LOSSES = ("mse_loss", "l1_loss", "huber_loss", "kl_div", "binary_cr
 
 def facts_of(call: Call) -> str:
     tensors = call.tensors
-    dtypes = {one.dtype for one in tensors if call.elementwise or is_inexact(one.dtype)} - {torch.bool}
+    dtypes = {one.dtype for one in tensors if call.elementwise or is_inexact(one.dtype)}
+    dtypes -= {torch.bool} if operator_name(call.operator) in ("where", "masked_fill") else set()
     is_arranged = any(call.views) or (call.layout != "contiguous" and any(map(call.arrangement, tensors)))
     flags = {
         "non-contiguous": is_arranged,
         "non-finite": call.non_finite,
+        "tiny-values": call.tiny,
         "empty": any(0 in one.shape for one in tensors),
         "zero-dim": bool(tensors) and not tensors[0].dim(),
         "cpu-operand": bool(call.on_cpu),

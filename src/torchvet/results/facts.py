@@ -13,12 +13,13 @@ from typing import NamedTuple
 LENGTHS = (64, 256, 1024, 4096, 16384, 65535)
 HALVES = ("float16", "bfloat16")
 # Facts that cannot be taken from a call without making it another.
-FIXED = ("empty", "zero-dim", "cpu-operand", "mixed-dtypes")
+FIXED = ("empty", "zero-dim", "cpu-operand", "mixed-dtypes", "tiny-values")
 # No model makes such calls, so nothing is predicted from them.
-UNUSUAL = {"invalid", "non-finite"}
+UNUSUAL = {"invalid", "non-finite", "tiny-values"}
 _WORDS = {
     "non-contiguous": "on tensors that are not contiguous",
     "non-finite": "with NaN or infinities among the inputs",
+    "tiny-values": "on very small values",
     "empty": "on empty tensors",
     "zero-dim": "on tensors of no dimensions",
     "cpu-operand": "with an operand on the CPU",

@@ -11,7 +11,9 @@ from torchvet.results.records import Symptom
 from torchvet.results.vocabulary import DefectKind, Outcome
 
 _ERROR = re.compile(r"(?:^|: )((?:\w+(?:Error|Exception|Found|Supported)|Unsupported\w*)(?:: .*|$))")
-_REFUSAL = re.compile(r"^blocked by .*?, which the backend refuses: (.*)|^the backend refuses .*?: (\w+Error: .*)")
+_REFUSAL = re.compile(
+    r"^blocked by .*?, which the backend refuses: (.*?)(?: \(in .*)?$|^the backend refuses .*?: (\w+Error: .*)"
+)
 # What a call's message says after the call. The first two groups are errors.
 _ABOUT_A_CALL = re.compile(r": it raises (.*)|: it is (accepted)|: ((?:the |output |there |x\d|out\d? ).*)")
 _DTYPE = r"(?:torch\.|cpu)?(?:b?float\d*|half|double|long|u?int\d*|bool)(?:tensor|type)?"
@@ -93,7 +95,7 @@ def _kind_of_assertion(check_id: str, line: str) -> DefectKind:
     if "DID NOT RAISE" in line or name.partition("[")[0].endswith(("_is_an_error", "_is_refused")):
         return "lenient"
     # A call that falls back to the CPU has the right answer, and lacks a kernel.
-    return "hang" if area == "freezes" else "missing" if "_falls_back" in name else "wrong"
+    return "hang" if area == "freezes" or "still blocked" in line else "missing" if "_falls_back" in name else "wrong"
 
 
 def _guessed_conditions(case: Case | None, call: str) -> list[str]:

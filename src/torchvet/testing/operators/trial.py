@@ -110,7 +110,8 @@ class Trial:
 
     def _policy(self, call: Call) -> CallPolicy:
         """The layouts of a sample follow each other, and share one."""
-        if self._last is None or self._last[0].args is not call.args or self._last[0].kwargs is not call.kwargs:
+        same = ("function", "args", "kwargs")
+        if self._last is None or any(getattr(self._last[0], name) is not getattr(call, name) for name in same):
             self._last = None  # a huge sample's is freed first
             plain = call if traits.reads_storage(call.operator) else replace(call, layout="contiguous", views=())
             self._last = call, CallPolicy(plain, self._precision)
