@@ -1,7 +1,7 @@
 """Draw pairs of symptoms from results, so that a judge who cannot see the defects says which have one cause.
 
-Half of the pairs are in one defect. The others are in two, and are made hard: they share their operator if they can, and
-else their kind. A judge writes a line such as "7 same" or "7 different" for each pair, and --labels scores those.
+Half of the pairs are in one defect. The others are in two, and are made hard: they share their operator if they can,
+and else their kind. A judge writes a line such as "7 same" or "7 different" for each pair, and --labels scores those.
 """
 
 from __future__ import annotations

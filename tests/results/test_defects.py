@@ -68,6 +68,26 @@ def test_other_kernels_and_errors_stay_apart(tmp_path):
     assert len(listed(write_run(tmp_path, records=records))) == 4
 
 
+def test_a_kernel_with_two_causes_is_in_two_defects(tmp_path):
+    records = [
+        failing(f"operators::test_pairs[{name}]", name, "dtype=float64") for name in ("sin", "cos", "exp", "pow")
+    ]
+    records.append(failing("operators::test_non_finite[pow-float32]", "pow", "non-finite"))
+    assert [len(one["operators"]) for one in listed(write_run(tmp_path, records=records))] == [4, 1]
+
+
+def test_errors_that_follow_from_a_wrong_shape_belong_to_it(tmp_path):
+    shape = "the result has shape (3,), not (3, 3)"
+    records = [
+        failing("operators::test_forward[svd-float32]", "svd", effect="form", message=shape),
+        failing("models::test_calls[gat-training-float32]", "svd", "backward", kind="raises", message="IndexError: 2"),
+    ]
+    path = write_run(tmp_path, records=with_failures(records))
+    assert [(one["kind"], one["title"]) for one in listed(path)] == [("wrong", "svd is silently wrong")]
+    [assessment] = matrix_of(path).assessments.values()
+    assert assessment.models["gat"]["training"].status == "does not run"
+
+
 def test_many_kernels_that_fail_on_one_layout_share_a_cause(tmp_path):
     names = ("sin", "cos", "exp", "log")
     records = [failing(f"operators::test_forward[{name}-float32]", name, "non-contiguous") for name in names]

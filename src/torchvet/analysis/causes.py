@@ -90,8 +90,10 @@ def _shared_condition(symptom: Symptom, cause: Key) -> Key:
     special = sorted(_SHARED_CONDITIONS.intersection(symptom.conditions))
     if symptom.kind == "raises":  # the words of these errors follow the operator, and not the cause
         return next((("raises", one) for one in ("out", "zero-dim", "empty") if one in special), ())
-    if symptom.kind not in ("wrong", "crash") or cause in (_LONG_SUMS, _LONG_LOOPS, _LOST_NAN, _ELSEWHERE):
+    if symptom.kind not in ("wrong", "crash") or cause in (_LONG_LOOPS, _LOST_NAN, _ELSEWHERE):
         return ()
+    if cause == _LONG_SUMS:
+        return "wrong", "half"
     if "in-place" in special:
         return symptom.kind, "in-place"
     dtype = facts.dtype_class(facts.value_of(symptom.conditions, "dtype"))

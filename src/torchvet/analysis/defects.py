@@ -86,7 +86,7 @@ class Defect:
         named = [one for one in self.sightings if one.symptom.operator]
         in_models = Counter(one.symptom.operator for one in named if scenario_of(one.check.id))
         in_all = Counter(one.symptom.operator for one in named)
-        return sorted(in_all, key=lambda name: (-in_models[name], -in_all[name], name))
+        return sorted(in_all, key=lambda name: (-in_models[name], name.startswith("_"), -in_all[name], name))
 
     @cached_property
     def example(self) -> Sighting:
@@ -138,6 +138,8 @@ class Defect:
             verb = re.sub(r"^is|(?<=sh)es\b|(?<=\w\w)s\b", lambda end: "are" * (end[0] == "is"), verb, count=1)
         if symptom.effect == "device":
             verb = f"put{'s' * (len(names) == 1)} the result on another device"
+        elif re.match(r"x\d+ afterwards", symptom.message) and "in-place" not in symptom.conditions:
+            verb = f"silently write{'s' * (len(names) == 1)} wrong values into an argument, such as a running statistic"
         errors = {error_words(one.symptom.message) for one in self.sightings} if self.kind == "raises" else ()
         error = f": {clipped(symptom.message, 90)}" if len(errors) == 1 else ""
         return f"{subject} {verb} {facts.in_words(self.conditions - {'backward'})}".rstrip() + error

@@ -82,7 +82,9 @@ def worst_for_models(assessment: Assessment) -> list[Defect]:
     in_basics = set(assessment.behind(tiers.members("training")))
     in_mixed = {one for own in cells for one in own["mixed-precision"].defects}
     harmful = {one for one in assessment.defects if one.kind in ("wrong", "crash", "hang", "leak")}
-    ranked = [one for part in (in_float32, in_basics, in_mixed, harmful) for one in assessment.defects if one in part]
+    ranked = [one for part in (in_float32, in_basics, in_mixed) for one in assessment.defects if one in part]
+    # Beside those that models meet, the others would only be noise.
+    ranked = ranked or [one for one in assessment.defects if one in harmful]
     named = list(dict.fromkeys(ranked))[:_MOST_DEFECTS]
     stopping = [one for one in ranked if one in in_float32 and one.kind != "wrong"]
     return [*named[:-1], stopping[0]] if stopping and stopping[0] not in named else named
