@@ -73,7 +73,7 @@ def doctor(job: str, backend: str, env: dict[str, str], *options: str) -> tuple[
 @click.option("--model", "models", multiple=True, type=click.Choice(list(FAULTS)))
 @click.option("--plainly", nargs=2, hidden=True)
 def main(models: tuple[str, ...], plainly: tuple[str, str] | None) -> None:
-    from torchvet.cli.run import STEPS
+    from torchvet.cli.scripts import STEPS
 
     if plainly:
         click.echo(plain_seconds(*plainly, STEPS))

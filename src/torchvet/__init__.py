@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from torchvet.backend.loader import get_backend
     from torchvet.errors import BackendUnavailable, TorchvetError
     from torchvet.integrations.devices import device_groups
+    from torchvet.routes.api import workarounds
     from torchvet.selection.api import select_device
     from torchvet.workloads.batches import to_device
     from torchvet.workloads.workload import Workload
@@ -28,6 +29,7 @@ __all__ = [
     "load_results",
     "select_device",
     "to_device",
+    "workarounds",
 ]
 
 # Every pytest run in the environment imports this package, so nothing loads until it is asked for.
@@ -41,6 +43,7 @@ _HOMES = {
     "load_results": "torchvet.analysis.frames",
     "select_device": "torchvet.selection.api",
     "to_device": "torchvet.workloads.batches",
+    "workarounds": "torchvet.routes.api",
 }
 
 

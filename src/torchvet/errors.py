@@ -3,6 +3,9 @@
 import re
 from typing import Literal
 
+# The exit status that pytest gives, so that the two ways of running agree.
+BAD_INPUT = 4
+
 _REFUSING_TYPES = re.compile(r"NotImplemented|Unimplemented|NotSupported|Unsupported|(Operator|Kernel)NotFound")
 _REFUSING_WORDS = re.compile(
     r"(not|n't) (\w+ ){0,2}(supported|implemented)|unsupported|unimplemented"

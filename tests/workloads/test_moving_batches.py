@@ -64,3 +64,16 @@ def test_a_class_with_no_way_to_move_needs_the_hook():
         return Rooted(batch.inputs.to(device))
 
     assert torchvet.to_device(batch, META)[0].inputs.is_meta
+
+
+def test_an_object_that_has_only_cuda_is_moved_and_stays_as_it_is():
+    class Batch:
+        def __init__(self):
+            self.parts = {"x": torch.ones(2)}
+
+        def cuda(self):
+            self.parts["x"] = self.parts["x"].cuda(non_blocking=True)
+            return self
+
+    batch = Batch()
+    assert torchvet.to_device(batch, torch.device("meta")).parts["x"].is_meta and batch.parts["x"].is_cpu

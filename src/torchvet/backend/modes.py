@@ -32,7 +32,7 @@ def note_backend_modes() -> None:
 
 def without_backend_modes() -> AbstractContextManager[None]:
     """Inside, calls go to plain torch. Our own modes stay on."""
-    return _suspended(_backend_modes) if _backend_modes else nullcontext()
+    return suspended(_backend_modes) if _backend_modes else nullcontext()
 
 
 def cpu_bypass() -> AbstractContextManager[object]:
@@ -42,11 +42,12 @@ def cpu_bypass() -> AbstractContextManager[object]:
 
 def without_cpu_bypass() -> AbstractContextManager[None]:
     """Inside, the backend's modes see every call again, as they do in a user's program."""
-    return _suspended([mode for mode in _STACKS[0][1]() if isinstance(mode, _CpuBypass)])
+    return suspended([mode for mode in _STACKS[0][1]() if isinstance(mode, _CpuBypass)])
 
 
 @contextmanager
-def _suspended(modes: list[object]) -> Iterator[None]:
+def suspended(modes: list[object]) -> Iterator[None]:
+    """Inside, these modes are off, wherever they stand among the others."""
     before = [listed() for _, listed in _STACKS]
     _set_stacks([[mode for mode in stack if mode not in modes] for stack in before])
     try:
@@ -72,7 +73,7 @@ class _CpuBypass(overrides.TorchFunctionMode):
         kwargs = kwargs or {}
         # A forked DataLoader worker must meet the backend's modes, as a user's does.
         if func not in _BACKWARD and os.getpid() == self._pid:
-            with _suspended(_backend_modes):
+            with suspended(_backend_modes):
                 if not _involves_a_device(args, kwargs):
                     return func(*args, **kwargs)
         return func(*args, **kwargs)

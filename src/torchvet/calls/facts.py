@@ -47,7 +47,7 @@ def facts_of(call: Call) -> str:
         "repeated-indices": _repeats_indices(call),
     }
     length, rank = longest_loop(call), tensors[0].dim() if tensors else None
-    if call.mode == "forward" and not is_arranged and _is_a_view(operator_name(call.operator)):
+    if call.mode == "forward" and not is_arranged and is_a_view(operator_name(call.operator)):
         length = 0  # no kernel runs
     words = [
         operator_name(call.operator),
@@ -64,7 +64,7 @@ def facts_of(call: Call) -> str:
 
 
 @cache
-def _is_a_view(name: str) -> bool:
+def is_a_view(name: str) -> bool:
     packet = None if name.startswith("__") or name == "to" else getattr(torch.ops.aten, name, None)
     return callable(packet) and any(getattr(packet, one).is_view for one in packet.overloads())
 

@@ -54,8 +54,8 @@ class Recorder(TorchFunctionMode):
         return {place: list(calls.values()) for place, calls in self._calls.items()}
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        path, kwargs = _path_of(function), kwargs or {}
-        if not path or path.endswith(_UNRECORDED):
+        path, kwargs = path_of(function), kwargs or {}
+        if not path:
             return function(*args, **kwargs)
         self.is_inside = True
         try:
@@ -63,16 +63,20 @@ class Recorder(TorchFunctionMode):
         finally:
             self.is_inside = False
 
-    def _record(self, path: str, function: Any, args: Any, kwargs: Any) -> Any:
-        # Before the call, which may write its inputs.
+    def describe(self, path: str, args: Any, kwargs: Any) -> CallSpec:
+        """Call it before the call is made, since that may write its inputs."""
         spec = CallSpec(path, *self._describe(path, args, kwargs))
         if self._has_autocast and torch.is_autocast_enabled(self._device.type):
-            spec = replace(spec, autocast=torch.get_autocast_dtype(self._device.type))
-        writes = spec.is_in_place or (path.endswith("_") and not path.endswith("__"))
+            return replace(spec, autocast=torch.get_autocast_dtype(self._device.type))
+        return spec
+
+    def _record(self, path: str, function: Any, args: Any, kwargs: Any) -> Any:
+        spec = self.describe(path, args, kwargs)
+        writes = _writes(spec)
         try:
             result = function(*args, **kwargs)
         except Exception:
-            self._add(spec, writes, is_differentiated=False)
+            self._add(spec, is_differentiated=False)
             raise
         outputs = [one for one in tree_leaves(args[:1] if writes else result) if isinstance(one, Tensor)]
         does_nothing = not writes and bool(args) and result is args[0]
@@ -83,20 +87,11 @@ class Recorder(TorchFunctionMode):
             and not (does_nothing or is_of_the_host)
             and all(one.device.type == self._device.type for one in outputs)
         ):
-            is_differentiated = torch.is_grad_enabled() and any(one.requires_grad for one in outputs)
-            self._add(spec, writes, is_differentiated and any(one.requires_grad for one in spec.tensors))
+            self._add(spec, torch.is_grad_enabled() and any(one.requires_grad for one in outputs))
         return result
 
-    def _add(self, spec: CallSpec, writes: bool, is_differentiated: bool) -> None:
-        """A replay's inputs are leaves, which cannot be written. So the gradient is that of the functional form."""
-        forms = [spec.with_tensors(lambda one: replace(one, requires_grad=False))]
-        if is_differentiated and not writes:
-            forms = [spec]
-        elif is_differentiated and spec.kwargs.get("inplace"):
-            forms.append(replace(spec, kwargs=spec.kwargs | {"inplace": False}))
-        elif is_differentiated and hasattr(Tensor, spec.operator) and not spec.operator.startswith("_"):
-            forms.append(replace(spec, path=spec.path.removesuffix("_")))
-        for form in forms:
+    def _add(self, spec: CallSpec, is_differentiated: bool) -> None:
+        for form in forms_of(spec, is_differentiated):
             self._calls.setdefault(self._where(), {}).setdefault(key_of(form), form)
 
     def _values_of(self, tensor: Tensor) -> Values:
@@ -131,6 +126,24 @@ class Recorder(TorchFunctionMode):
         return described_args, described_kwargs
 
 
+def forms_of(spec: CallSpec, is_differentiated: bool) -> list[CallSpec]:
+    """A replay's inputs are leaves, which cannot be written. So the gradient is that of the functional form."""
+    plain = spec.with_tensors(lambda one: replace(one, requires_grad=False))
+    if not (is_differentiated and any(one.requires_grad for one in spec.tensors)):
+        return [plain]
+    if not _writes(spec):
+        return [spec]
+    if spec.kwargs.get("inplace"):
+        return [plain, replace(spec, kwargs=spec.kwargs | {"inplace": False})]
+    if hasattr(Tensor, spec.operator) and not spec.operator.startswith("_"):
+        return [plain, replace(spec, path=spec.path.removesuffix("_"))]
+    return [plain]
+
+
+def _writes(spec: CallSpec) -> bool:
+    return spec.is_in_place or (spec.path.endswith("_") and not spec.path.endswith("__"))
+
+
 def key_of(spec: CallSpec) -> str:
     """Calls that differ only in the sizes of their floats are the same call."""
     return repr(
@@ -142,14 +155,14 @@ def _view_of(tensor: Tensor) -> Any:
     return view_from_strides(tensor.shape, tensor.stride(), int(tensor.storage_offset()))
 
 
-def _path_of(function: Callable[..., Any]) -> str:
-    """Below `torch`, or empty for a function of another package."""
+def path_of(function: Callable[..., Any]) -> str:
+    """Below `torch`. It is empty for a function that computes nothing, or is of another package."""
     own = getattr(function, "__name__", "")
     resolved = (resolve_name(function) or "").removeprefix("torch.")
     for path in (f"nn.functional.{own}", own, f"Tensor.{own}", resolved):
         try:
             if attrgetter(path)(torch) is function or path is resolved:
-                return path
+                return "" if path.endswith(_UNRECORDED) else path
         except AttributeError:
             continue
     return ""

@@ -15,12 +15,13 @@ from torchvet.cli.check import check
 from torchvet.cli.devices import devices, select
 from torchvet.cli.init import init
 from torchvet.cli.results import diff, report, repro, rules, schema
-from torchvet.cli.run import bench, doctor, run
+from torchvet.cli.run import bench, run
+from torchvet.cli.scripts import doctor, execute
 from torchvet.cli.verdict import defects, predict
-from torchvet.errors import TorchvetError
+from torchvet.errors import BAD_INPUT, TorchvetError
 
-# The status that pytest gives, so that the two ways of running agree.
-BAD_INPUT = 4
+_RUNNING = (run, devices, check, bench, doctor, execute, select)
+_READING = (rules, report, defects, predict, diff, repro, init, schema)
 
 
 class _Commands(click.Group):
@@ -40,7 +41,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, devices, check, bench, doctor, rules, select, report, defects, predict, diff, repro, init, schema],
+    commands=[*_RUNNING, *_READING],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(torchvet.__version__, prog_name="torchvet")

@@ -168,8 +168,9 @@ def of_backend(devices: list[DeviceResults], backend: str | None) -> list[Device
 
 
 def _divergence(devices: list[DeviceResults]) -> str:
-    findings = [one for device in devices for exam in device.diagnoses.values() for one in exam.findings]
-    scripts = [one.reproducer for one in findings if one.reproducer]
+    """That of the first operator that went wrong."""
+    exams = [exam for device in devices for exam in device.diagnoses.values()]
+    scripts = [script for exam in exams for script in [one.reproducer for one in exam.findings if one.reproducer][:1]]
     if not scripts:
         raise TorchvetError("the results have no divergence with a reproducer")
     if len(scripts) > 1:

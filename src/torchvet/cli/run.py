@@ -1,4 +1,4 @@
-"""The commands that measure a machine: `run`, `bench` and `doctor`."""
+"""The commands that measure a machine: `run` and `bench`."""
 
 from __future__ import annotations
 
@@ -7,15 +7,11 @@ from typing import Any
 
 import click
 
-from torchvet.bench.plan import Plan, job_file
+from torchvet.bench.plan import Plan
 from torchvet.cli import options
 from torchvet.cli.check import run_checks
 from torchvet.cli.results import FORMATS, write_report, write_rules
-from torchvet.errors import TorchvetError
 from torchvet.options import BACKEND, BENCH, JOBS, LEVEL, LIMITS, RAY
-from torchvet.results.vocabulary import PRECISIONS
-
-STEPS = 54
 
 
 @click.command()
@@ -97,42 +93,5 @@ def bench(backends: tuple[str, ...], out: Path, ray: str | None, **chosen: Any) 
         from torchvet.fleet.bench import run_on_fleet
 
         status = run_on_fleet(ray, backends, plan, chosen, out, click.echo)
-    click.echo(f"Results: {out}")
-    raise SystemExit(status)
-
-
-@click.command()
-@click.argument("job", metavar="FILE.py:FUNC")
-@click.option("--backend", required=True, metavar="B", help="A name (xpu), a name and index (dml:1), or a .py file.")
-@click.option(
-    "--steps", type=click.IntRange(min=18), default=STEPS, show_default=True, metavar="N", help="Steps in each phase."
-)
-@click.option(
-    "--slow",
-    type=click.FloatRange(min=0, min_open=True),
-    default=10.0,
-    show_default=True,
-    metavar="S",
-    help="Seconds from which a first batch, a first step or a stall is a finding.",
-)
-@click.option("--precision", type=click.Choice(PRECISIONS), default=PRECISIONS[0], show_default=True)
-@options.declared(*LIMITS)
-@options.out(options.RESULTS_FOLDER / "doctor.jsonl", "The results file.", "FILE")
-def doctor(job: str, backend: str, steps: int, slow: float, precision: str, out: Path, **limits: Any) -> None:
-    """Find out why a job freezes, leaks or goes wrong on a device.
-
-    FUNC returns a torchvet.Workload, or a LightningModule with its loaders.
-    """
-    from torchvet.doctor.run import run_doctor
-    from torchvet.results.writer import require_results_path
-    from torchvet.worker.discovery import expand
-    from torchvet.worker.limits import Limits
-
-    if backend.strip().lower() == "all":
-        raise TorchvetError("the doctor examines one device: name it, as in --backend dml:1")
-    job, chosen = job_file(job), Limits.of(**limits)
-    require_results_path(out)
-    [spec] = expand([backend], chosen, click.echo)
-    status = run_doctor(job, spec, chosen, steps, slow, precision, out, click.echo)
     click.echo(f"Results: {out}")
     raise SystemExit(status)

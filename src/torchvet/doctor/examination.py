@@ -1,22 +1,17 @@
-"""The order in which a job is examined, and when its CPU twin is asked."""
+"""Turning a worker's answers into findings, and asking the CPU twin whose doing each is."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
-from statistics import median
+from collections.abc import Iterator, Sequence
 
 from torchvet.analysis.speedup import ROUNDS, Speedup
 from torchvet.doctor import findings, leak_findings
 from torchvet.doctor.findings import Finding
 from torchvet.doctor.job_process import JobProcess, PhaseFailed
-from torchvet.errors import TorchvetError
 from torchvet.results.vocabulary import Cause
 from torchvet.worker.link import Message
 from torchvet.worker.worker import WorkerLost
 
-START = ("import", "first batch", "first step", "first validation batch", "first validation step")
-_LOOPS = {"training": "loading train_data", "validation": "loading val_data"}
 _AGAIN = {
     True: "It happened again in a new process.",
     False: "It did not happen again in a new process.",
@@ -29,6 +24,8 @@ _TIMES_THE_USUAL = 10
 
 
 class Examination:
+    """A subclass knows the order in which a job, or a script, is examined."""
+
     def __init__(self, process: JobProcess, twin: JobProcess, slow_seconds: float) -> None:
         """On the CPU the process is its own twin."""
         self._process, self._twin, self._slow = process, twin, slow_seconds
@@ -36,13 +33,14 @@ class Examination:
         # What could not be examined.
         self.notes: list[str] = []
         self.is_complete = True
-        self._is_watched = True
         self.device_times: list[float] = []
         self.cpu_times: list[float] = []
+        # Of a step. None if the examination ended before that was known.
+        self._usual_seconds: float | None = None
 
     @property
     def start_seconds(self) -> dict[str, float]:
-        return {part: seconds for part, seconds in self._process.seconds.items() if part in START}
+        return {part: end - began for part, (began, end) in self._start_of(self._process).items()}
 
     @property
     def speedup(self) -> Speedup | None:
@@ -65,129 +63,86 @@ class Examination:
         self._lacks(f"The examination ended early: {reason.splitlines()[0].rstrip('.')}")
 
     def _examine(self) -> None:
-        self._process.answer("import")
-        if self._process.precision == "autocast" and "autocast" not in self._process.worker.record.capabilities:
-            raise TorchvetError(f"{self._process.worker.record.backend} has no autocast")
-        for part in START:
-            self._start(part)
-        if self._twin is not self._process:
-            self._look_for_fallbacks()
-            if self._is_watched:
-                self._compare()
-            else:
-                self._compare_whole(must_be_judged=True)
-        for phase, loading in _LOOPS.items():
-            self._loop(phase, self._loop(loading, {}))
-        self._time()
+        raise NotImplementedError
 
-    def _start(self, part: str) -> None:
-        answer = self._process.answer(part)
-        if answer.get("is_unwatchable"):
-            self._is_watched = False
-            self.notes.append("The job does not run under a dispatch mode, so single operators are not seen.")
-        if answer and part.endswith("batch"):
-            data = "val_data" if "validation" in part else "train_data"
-            self.findings += leak_findings.prefetch(data, answer, self._process.worker.limits.max_memory)
+    def _start_of(self, process: JobProcess) -> dict[str, Sequence[float]]:
+        """The span of each part of the start."""
+        raise NotImplementedError
 
-    def _look_for_fallbacks(self) -> None:
-        answer = self._process.answer("fallbacks")
-        self.findings += findings.fallbacks(answer)
-        if not answer["has_signal"]:
-            self.notes.append("The backend announces no fallbacks, so only torch's ready-made one would be seen.")
+    def _on_the_twin(self, phase: str) -> Message | None:
+        """None if the twin does not get that far."""
+        raise NotImplementedError
 
-    def _compare(self) -> bool:
-        """Whether it found what stops a step."""
-        try:
-            comparison = self._process.answer("comparison")
-            obstacles = [*findings.misplaced(comparison), *findings.missing(comparison)]
-            self.findings += obstacles
-            if comparison["first"]:
-                try:
-                    with suppress(PhaseFailed):
-                        self._process.answer("reproduction")
-                finally:
-                    self.findings.append(findings.divergence(comparison, self._process.script))
-            elif comparison["error"]:
-                self._lacks(f"The comparison of operators ended early, on {comparison['error']}")
-            elif not obstacles:
-                if unjudged := ", ".join(comparison["unjudged"]):
-                    self.notes.append(
-                        f"Not compared singly, as the CPU has no single answer to such a call: {unjudged}."
-                    )
-                if drawn := ", ".join(comparison["random"]):
-                    self.notes.append(f"Not compared singly, as they may draw random numbers: {drawn}.")
-                self._compare_whole(must_be_judged=bool(unjudged))
-        except PhaseFailed as failure:
-            self._lacks(f"The {failure.phase} with the CPU did not finish: {failure.death or failure.error['summary']}")
-            return False
-        return bool(obstacles)
+    def _refuse_bad_input(self, failure: PhaseFailed, twins: PhaseFailed) -> None:
+        """Raise `TorchvetError` for a program that cannot start on the CPU either."""
+        raise NotImplementedError
 
-    def _compare_whole(self, *, must_be_judged: bool) -> None:
-        answer = self._process.answer("comparison of a whole step")
-        if "wrong" in answer:
-            self.findings.append(findings.divergence_of_the_step(answer["wrong"]))
-        if "unjudged" in answer:
-            self.notes.append(f"A whole step cannot be compared with the CPU's: {answer['unjudged']}.")
-            self.is_complete &= not must_be_judged
+    def _finds_the_obstacle(self, failure: PhaseFailed) -> bool:
+        """Whether a closer look has added a finding that names what stopped the phase."""
+        return False
 
     def _lacks(self, note: str) -> None:
         self.notes.append(f"{note}.")
         self.is_complete = False
 
-    def _loop(self, phase: str, loading: Message) -> Message:
-        if not (growth := self._process.answer(phase)):
-            return {}
+    def _add_new(self, found: Iterator[Finding]) -> None:
+        """An operator that fails in a later batch too is one finding."""
+        for finding in found:
+            if finding.subject not in {one.subject for one in self.findings}:
+                self.findings.append(finding)
+
+    def _note_what_was_not_compared(self, comparison: Message) -> None:
+        if unjudged := ", ".join(comparison["unjudged"]):
+            self.notes.append(f"Not compared singly, as the CPU has no single answer to such a call: {unjudged}.")
+        if drawn := ", ".join(comparison["random"]):
+            self.notes.append(f"Not compared singly, as they may draw random numbers: {drawn}.")
+
+    def _judge_growth(self, phase: str, growth: Message, loading: Message) -> None:
+        if not phase.startswith("loading"):
+            self._usual_seconds = max(self._usual_seconds or 0, growth["usual_seconds"])
         # A deep prefetch has been reported, and filling it is no second leak.
         known = {finding.where for finding in self.findings}
         leaks = leak_findings.leaks(phase, growth, loading, lambda: self._on_the_twin(phase))
         self.findings += [leak for leak in leaks if leak.where not in known]
         if growth["not_finite"] and not any(finding.kind == "divergence" for finding in self.findings):
             self._explain_non_finite_loss(phase, growth["not_finite"][0])
-        step, seconds = growth["slowest"]
+        seconds, step = _longest_wait(self._process, growth)
         if seconds > max(self._slow, _TIMES_THE_USUAL * growth["usual_seconds"]):
             twin = self._on_the_twin(phase)
-            cause: Cause = "unknown" if not twin else "job" if twin["slowest"][1] > seconds / 3 else "backend"
+            is_the_jobs = twin and _longest_wait(self._twin, twin)[0] > seconds / 3
+            cause: Cause = "unknown" if not twin else "job" if is_the_jobs else "backend"
             self.findings.append(findings.stall(phase, step, seconds, growth["usual_seconds"], cause))
         has_gauge = self._twin is self._process or any(gauge["role"] == "device" for gauge in growth["gauges"])
-        if phase == "training" and not has_gauge:
+        if phase in ("training", "inference") and not has_gauge:
             self.notes.append("The backend has no memory counter, so a leak shows only if it takes host memory.")
-        return growth
 
     def _explain_non_finite_loss(self, phase: str, step: int) -> None:
         twin = self._on_the_twin(phase)
         if twin and twin["not_finite"]:
             self.notes.append(f"The loss is not finite at step {twin['not_finite'][0]} on the CPU too.")
         else:
-            is_shown = twin and self._process.precision == "float32"
+            is_shown = twin and self._process.subject.precision == "float32"
             self.findings.append(findings.non_finite_loss(step, "backend" if is_shown else "unknown"))
 
-    def _time(self) -> None:
-        """In turns, so that a busy spell of the machine weighs on both."""
-        self._process.answer("timing")
-        has_twin = self._twin is not self._process and self._on_the_twin("timing")
-        for _ in range(ROUNDS):
-            self.device_times.append(self._process.run("timing")["seconds"])
-            if has_twin:
-                with suppress(PhaseFailed, WorkerLost):
-                    self.cpu_times.append(self._twin.run("timing")["seconds"])
-
     def _slow_starts(self) -> Iterator[Finding]:
-        usual = median(self.device_times) if self.device_times else None
-        for part, seconds in self.start_seconds.items():
+        """A first step may compute for long, as when it compiles. No part is blamed for a loaded machine."""
+
+        def lost(process: JobProcess, part: str) -> float | None:
+            measure = process.timeline.waiting if part.endswith("step") else process.timeline.unloaded
+            return measure(span) if (span := self._start_of(process).get(part)) else None
+
+        usual = self._usual_seconds
+        for part in self.start_seconds:
             limit = self._slow * (_IMPORT_FACTOR if part == "import" else 1)
             if part.endswith("step"):
                 limit = max(limit, _TIMES_THE_USUAL * usual) if usual else float("inf")
-            if seconds > limit:
+            if (seconds := lost(self._process, part) or 0) > limit:
                 self._on_the_twin(part)
-                yield findings.slow_start(part, self.start_seconds, self._twin.seconds.get(part), limit)
-
-    def _on_the_twin(self, phase: str) -> Message | None:
-        with suppress(PhaseFailed, WorkerLost):
-            return self._twin.answer(phase)
-        return None
+                twins = lost(self._twin, part)
+                cause: Cause = "unknown" if twins is None else "backend" if seconds - twins > limit / 2 else "job"
+                yield findings.slow_start(part, self.start_seconds, twins, cause)
 
     def _explain(self, failure: PhaseFailed) -> None:
-        """Raises `TorchvetError` for a job that cannot start on the CPU either."""
         twins = failure if self._twin is self._process else None
         try:
             if not twins:
@@ -197,19 +152,18 @@ class Examination:
         except (KeyboardInterrupt, WorkerLost):
             self.findings.append(findings.stop(failure, "unknown"))
             raise
-        if twins and failure.error and twins.error and twins.phase in START and twins.error["cause"] != "memory":
-            raise TorchvetError(twins.error["as_bad_input"])
+        if twins:
+            self._refuse_bad_input(failure, twins)
         cause: Cause = "backend" if not twins else "job" if twins.phase == failure.phase else "unknown"
         stop = findings.stop(failure, cause)
         self.findings.append(stop)
-        if (
-            failure.error
-            and not twins
-            and failure.phase in START
-            and failure.phase.endswith("step")
-            and self._compare()
-        ):
-            self.findings.remove(stop)  # the comparison has named what stops the step
+        if failure.error and not twins and self._finds_the_obstacle(failure):
+            self.findings.remove(stop)
         elif failure.death and failure.death.outcome == "crash" and not twins:
             stop.measured["reproduced"] = again = self._process.fails_again(failure.phase)
             stop.evidence.insert(1, _AGAIN[again])
+
+
+def _longest_wait(process: JobProcess, growth: Message) -> tuple[float, int]:
+    """Its seconds and its step. Computing, as when a new shape is compiled, is no stall."""
+    return max((process.timeline.waiting(span), step) for step, span in growth["slowest"])

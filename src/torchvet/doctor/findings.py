@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from torchvet.results.vocabulary import Cause, FindingKind
 from torchvet.worker.link import Message
 from torchvet.worker.worker import explain
 
+_LACKS = ("missing", "raises")
 _MOST_POINTS = 30
 _REPORT_IT = "Compute it on the CPU or in another way, and report it to the backend's makers"
 _MOST_SHOWN = 6
@@ -29,7 +30,7 @@ _IN_THE_LOADER = (
 _SLOW = {
     "import": "Move work out of the file's top level and the function. `python -X importtime` shows slow imports.",
     "batch": "Each worker gets a copy of the dataset: make it light, use fewer workers, and set `persistent_workers`.",
-    "step": "Look for work that is done once, such as compiling kernels, and for a cache that keeps it between runs.",
+    "step": "The job waits there, and computes nothing. A shorter --startup-timeout shows the stacks.",
 }
 
 
@@ -46,26 +47,31 @@ class Finding:
     reproducer: str = ""
     measured: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def subject(self) -> tuple[str, str]:
+        is_of_an_operator = self.kind != "placement" and "during" in self.measured
+        return self.kind, self.measured["operator"] if is_of_an_operator else self.where
+
 
 def curve(name: str, along: str, points: Sequence[Any]) -> dict[str, Any]:
     """Few enough points for a record. It ends on the last."""
     return {"name": name, "along": along, "points": list(points[:: -math.ceil(len(points) / _MOST_POINTS) or -1][::-1])}
 
 
-def divergence(comparison: Message, script: str) -> Finding:
-    call = comparison["first"]
-    others = [name for name in comparison["wrong"] if name != call["operator"]]
-    evidence = [call["detail"], *_lines(call)]
-    evidence += [f"Wrong later in the step: {', '.join(others)}."] * bool(others)
-    evidence += ["No script shows it: called alone it is right, or its inputs are too large to write down."] * (
-        not script
-    )
+def of_operators(comparison: Message, scripts: Mapping[str, str]) -> Iterator[Finding]:
+    yield from _misplaced(comparison["misplaced"])
+    yield from (_lacking(call, is_refused=kind == "missing") for kind in _LACKS for call in comparison[kind].values())
+    yield from (_divergence(call, scripts.get(operator, "")) for operator, call in comparison["wrong"].items())
+
+
+def _divergence(call: Message, script: str) -> Finding:
+    no_script = "No script shows it: called alone it is right, or its inputs are too large to write down."
     return Finding(
         "divergence",
         _where(call),
         "backend",
         f"{call['operator']} gives a wrong result in {call['activity']}, from the same inputs as the CPU.",
-        evidence,
+        [call["detail"], *_lines(call), *[no_script] * (not script)],
         f"Do not trust this job's results on this device. {_REPORT_IT}{' with the reproducer' * bool(script)}.",
         blocking=True,
         reproducer=script,
@@ -78,7 +84,7 @@ def divergence_of_the_step(objection: str) -> Finding:
         "divergence",
         "a whole training step",
         "backend",
-        "A training step differs from the CPU's, although no operator that could be compared is wrong.",
+        "A whole step differs from the CPU's, although no operator that could be compared is wrong.",
         [f"With dropout off, {objection}."],
         "Do not trust this job's results on this device. `torchvet check --area operators` may name the operator.",
         blocking=True,
@@ -93,22 +99,22 @@ def non_finite_loss(step: int, cause: Cause) -> Finding:
     return Finding("divergence", "training", cause, f"The loss is not finite at step {step}.", evidence, remedy, True)
 
 
-def missing(comparison: Message) -> Iterator[Finding]:
-    for call in comparison["missing"]:
-        yield Finding(
-            "fallback",
-            _where(call),
-            "backend",
-            f"The device lacks {call['operator']}, which {call['activity']} needs.",
-            [call["detail"], *_lines(call)],
-            f"{_REPORT_IT}. Some backends have a switch that lets such operators fall back to the CPU.",
-            blocking=True,
-            measured=_located(call),
-        )
+def _lacking(call: Message, *, is_refused: bool) -> Finding:
+    what = f"The device lacks {call['operator']}" if is_refused else f"The device raises an error in {call['operator']}"
+    return Finding(
+        "fallback" if is_refused else "crash",
+        _where(call),
+        "backend",
+        f"{what}, which {call['activity']} needs.",
+        [call["detail"], *_lines(call)],
+        f"{_REPORT_IT}.",
+        blocking=True,
+        measured=_located(call),
+    )
 
 
-def misplaced(comparison: Message) -> Iterator[Finding]:
-    for name, call in comparison["misplaced"].items():
+def _misplaced(calls: Message) -> Iterator[Finding]:
+    for name, call in calls.items():
         if name.startswith("batch"):
             remedy = "Give the batch's class a `.to(device)`, or register it with `@torchvet.to_device.register`."
         elif name.startswith("model"):
@@ -129,7 +135,7 @@ def misplaced(comparison: Message) -> Iterator[Finding]:
 
 def fallbacks(answer: Message) -> Iterator[Finding]:
     if costs := sorted(answer["costs"].items(), key=lambda item: -item[1][1]):
-        share = min(1.0, sum(seconds for _, (_, seconds) in costs) / answer["seconds"])
+        share = min(1.0, sum(seconds for _, (_, seconds) in costs) / (answer["seconds"] or 1))
         yield Finding(
             "fallback",
             ", ".join(name for name, _ in costs[:3]) + ", ..." * (len(costs) > 3),
@@ -162,7 +168,7 @@ def _located(call: Message) -> Message:
 
 def stop(failure: PhaseFailed, cause: Cause) -> Finding:
     activity, operator = failure.whereabouts
-    is_loading = activity.startswith("waiting for") and "_data" in activity
+    is_loading = activity.startswith("waiting for") and "data" in activity.lower()
     remedy = _ON_THE_BACKEND if cause == "backend" else _IN_THE_LOADER if is_loading else "Find the line in the stacks."
     kind: FindingKind = "crash"
     if death := failure.death:
@@ -201,15 +207,18 @@ def lost_device(reason: str) -> Finding:
     )
 
 
-def slow_start(part: str, seconds: dict[str, float], on_the_cpu: float | None, limit: float) -> Finding:
-    cause: Cause = "unknown" if on_the_cpu is None else "backend" if seconds[part] - on_the_cpu > limit / 2 else "job"
+def slow_start(part: str, seconds: dict[str, float], on_the_cpu: float | None, cause: Cause) -> Finding:
     return Finding(
         "freeze",
         part,
         cause,
         f"The start is slow: the {part} takes {seconds[part]:.1f} s.",
         [", ".join(f"{name} {value:.1f} s" for name, value in seconds.items()).capitalize() + "."]
-        + ([] if on_the_cpu is None else [f"On the CPU the {part} takes {on_the_cpu:.1f} s."]),
+        + (
+            []
+            if on_the_cpu is None
+            else [f"On the CPU it {'waits' if 'step' in part else 'takes'} {on_the_cpu:.1f} s."]
+        ),
         _SLOW[part.split()[-1]],
         measured={"phase": part, "seconds": round(seconds[part], 2)},
     )

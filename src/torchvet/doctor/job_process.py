@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import mmap
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from torchvet.backend.registry import Spec
+from torchvet.doctor.timeline import Timeline
+from torchvet.errors import TorchvetError, clipped, is_out_of_memory, is_refusal, one_line
+from torchvet.results.text import MOST_MESSAGE
 from torchvet.worker.limits import Limits
 from torchvet.worker.link import Message, Request
-from torchvet.worker.supervisor import Child, Died
+from torchvet.worker.supervisor import Died
 from torchvet.worker.worker import Worker, WorkerLost
 
 _SLOT = 128
-_SAMPLING = 0.1
 
 
 class Whereabouts(NamedTuple):
@@ -71,11 +72,17 @@ PHASES = {
     "loading val_data": Phase({"do": "loop", "training": False, "loading": True}, ("first validation batch",)),
     "training": Phase({"do": "loop", "training": True, "loading": False}, ("first step",)),
     "validation": Phase({"do": "loop", "training": False, "loading": False}, ("first validation step",)),
-    "comparison": Phase({"do": "compare"}, ("first batch", "first validation batch"), True),
+    "loading data": Phase({"do": "loop", "training": True, "loading": True}, ("first batch",)),
+    "inference": Phase({"do": "loop", "training": True, "loading": False}, ("first step",)),
+    "comparison": Phase({"do": "compare", "later": False}, ("first batch", "first validation batch"), True),
+    "comparison of later batches": Phase({"do": "compare", "later": True}, ("first batch",), True),
     "comparison of a whole step": Phase({"do": "compare_whole"}, ("first batch",), True),
     "reproduction": Phase({"do": "reproduce"}, ("comparison",), True),
     "fallbacks": Phase({"do": "fallbacks"}, ("first step", "first validation step"), True),
     "timing": Phase({"do": "time"}, ("first step",)),
+    # A script takes its own course, and has only these two.
+    "start": Phase({"do": "start"}, is_cold=True),
+    "steps": Phase({"do": "go on"}, ("start",)),
 }
 
 
@@ -96,22 +103,38 @@ class RunPhase(Request[Message]):
     order: Message
 
 
+def error_message(error: BaseException) -> Message:
+    """In a worker: what `PhaseFailed` is to say of the error that is being handled."""
+    cause = "memory" if is_out_of_memory(error) else "refusal" if is_refusal(error) else ""
+    details = {"summary": one_line(error), "traceback": clipped(traceback.format_exc(), MOST_MESSAGE)}
+    return details | {"cause": "input" if isinstance(error, TorchvetError) else cause}
+
+
+@dataclass
+class Subject:
+    """What is examined, and how."""
+
+    # A job's name, or the words of a script's command line.
+    name: str | list[str]
+    steps: int
+    precision: str = "float32"
+    mode: str = "training"
+
+
 class JobProcess:
-    def __init__(
-        self, spec: Spec, limits: Limits, job: str, steps: int, precision: str, say: Callable[[str], object]
-    ) -> None:
+    def __init__(self, spec: Spec, limits: Limits, subject: Subject, say: Callable[[str], object]) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="torchvet-", ignore_cleanup_errors=True)
         self._blackbox = Path(self._scratch.name, "blackbox")
-        request = {"name": job, "precision": precision, "blackbox": str(self._blackbox)}
-        self.worker = Worker(spec, limits, "torchvet.doctor.inside.worker_main:serve", **request)
+        main = f"torchvet.doctor.inside.{'worker_main' if isinstance(subject.name, str) else 'script_main'}:serve"
+        self.worker = Worker(spec, limits, main, **asdict(subject), blackbox=str(self._blackbox))
+        self.subject, self.timeline, self._say = subject, Timeline(), say
         # Of the first time that each phase ran.
-        self.seconds: dict[str, float] = {}
-        # The best so far.
-        self.script = ""
-        self.precision, self._steps, self._say = precision, steps, say
+        self.spans: dict[str, tuple[float, float]] = {}
+        # The best so far, for each wrong operator.
+        self.scripts: dict[str, str] = {}
+        # The latest of all else that the worker has sent before a reply. It outlasts a crash.
+        self.news: Message = {}
         self._answers: dict[str, Message] = {}
-        self._memory: list[tuple[float, int]] = []
-        self._began = time.monotonic()
 
     def answer(self, phase: str) -> Message:
         """Run the phase and those that it needs, unless this worker has done so. Empty if the job has no such phase."""
@@ -127,20 +150,20 @@ class JobProcess:
         """Raises `PhaseFailed` or `WorkerLost`. The next phase gets a new worker, as the device may be in any state."""
         began = time.monotonic()
         order, _, is_cold = PHASES[phase]
-        if phase not in self.seconds:
+        if phase not in self.spans:
             self._say(phase)
         if self.worker.child is None:
             _create_blackbox(self._blackbox)
-            self._memory, self._began = [], began
-        request = RunPhase({**order, "steps": self._steps} if order["do"] == "loop" else order)
+            self.timeline.restart()
+        request = RunPhase({**order, "steps": self.subject.steps} if order["do"] == "loop" else order)
         try:
-            with self._sampling(self.worker.running()):
+            with self.timeline.following(self.worker.running()):
                 reply = self.worker.ask(request, cold=is_cold, news=self._note)
         except Died as death:
             raise self._failure(phase, death=death) from death
         if "error" in reply:
             raise self._failure(phase, error=reply["error"])
-        self.seconds.setdefault(phase, time.monotonic() - began)
+        self.spans.setdefault(phase, (began, time.monotonic()))
         return dict(reply["done"])
 
     def fails_again(self, phase: str) -> bool | None:
@@ -156,7 +179,8 @@ class JobProcess:
         self._scratch.cleanup()
 
     def _note(self, news: Message) -> None:
-        self.script = news.get("script", self.script)
+        self.scripts |= news.pop("scripts", {})
+        self.news |= news
 
     def _has(self, phase: str) -> bool:
         order = PHASES[phase].order
@@ -165,24 +189,4 @@ class JobProcess:
 
     def _failure(self, phase: str, death: Died | None = None, error: Message | None = None) -> PhaseFailed:
         self.worker.kill()
-        return PhaseFailed(phase, _read_blackbox(self._blackbox), self._memory, death, error or {})
-
-    @contextmanager
-    def _sampling(self, child: Child) -> Iterator[None]:
-        """From outside, since a frozen or dying worker reports nothing."""
-        done = threading.Event()
-
-        def sample() -> None:
-            while True:
-                is_last = done.wait(_SAMPLING)
-                self._memory.append((round(time.monotonic() - self._began, 2), child.memory))
-                if is_last:
-                    return
-
-        thread = threading.Thread(target=sample, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
+        return PhaseFailed(phase, _read_blackbox(self._blackbox), self.timeline.memory, death, error or {})

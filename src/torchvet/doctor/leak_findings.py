@@ -16,6 +16,9 @@ _PLACES = {"device": "on the device", "main": "in the main process", "workers": 
 # Bytes a step. Less, such as a history of losses, does no harm.
 _HARMLESS = 16 * 2**10
 _DEEP_PREFETCH, _MUCH_PREFETCH = 8, 256 * 2**20
+# Bytes a step. Less is lost in the noise of a gauge.
+_SEEN = 2**10
+_GRAPHS_PILE_UP = "Autograd graphs pile up, one for each step."
 _DETACH = "Keep `loss.item()`, or `.detach()` what you keep."
 _AGGREGATE = "Keep running totals in place of the outputs, or write them to disk."
 _NO_CACHE = "Drop the cache, bound it, or keep the data in a memory-mapped file."
@@ -43,13 +46,13 @@ def leaks(phase: str, growth: Message, loading: Message, on_the_twin: Twin) -> I
         yield _in_workers(phase, workers, growth)
 
 
-def prefetch(data: str, batch: Message, cap: int) -> Iterator[Finding]:
+def prefetch(batch: Message, cap: int) -> Iterator[Finding]:
     count = batch["workers"] * batch["prefetch"]
     size = count * batch["bytes"]
     if size > cap / 3 or (batch["prefetch"] > _DEEP_PREFETCH and size > _MUCH_PREFETCH):
         yield Finding(
             "leak",
-            f"loading {data}, {_PLACES['workers']}",
+            f"loading {batch['data']}, {_PLACES['workers']}",
             "job",
             f"The loader prefetches up to {format_size(size)}.",
             [f"{batch['workers']} workers, {batch['prefetch']} batches each, {format_size(batch['bytes'])} a batch."],
@@ -84,11 +87,12 @@ def _leak(phase: str, gauge: Message, holders: list[Message], on_the_twin: Twin)
 
 
 def _kept(phase: str, gauge: Message, holder: Message) -> Finding:
-    name = holder["name"]
+    name, lines = holder["name"], [f"At {line}" for line in holder.get("lines", ())]
     if holder["graphs"]:
-        return _finding(phase, gauge, "job", "graphs", [f"{name} keeps the autograd graph of every step."], _DETACH)
-    evidence = [f"{name} gains {format_size(holder['bytes'])} at each step."]
-    if phase.startswith("loading"):
+        evidence = [f"{name} keeps the autograd graph of every step.", *lines]
+        return _finding(phase, gauge, "job", "graphs", evidence, _DETACH)
+    evidence = [f"{name} gains {format_size(holder['bytes'])} at each step.", *lines]
+    if phase.startswith("loading") or holder.get("is_of_a_dataset"):
         return _finding(phase, gauge, "job", "cache", [*evidence, "The dataset caches what it loads."], _NO_CACHE)
     return _finding(phase, gauge, "job", "outputs", evidence, _AGGREGATE)
 
@@ -112,7 +116,7 @@ def _finding(phase: str, gauge: Message, cause: Cause, reason: str, evidence: li
         "leak",
         f"{phase}, {_PLACES[place]}",
         cause,
-        f"Memory grows by {format_size(rate)} a step.",
+        f"Memory grows by {format_size(rate)} a step." if rate >= _SEEN or reason != "graphs" else _GRAPHS_PILE_UP,
         [*evidence, f"{gauge['name'].capitalize()}: {readings}."],
         remedy,
         measured={

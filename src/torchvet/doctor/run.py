@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -15,9 +14,13 @@ from torchvet.bench.run import NOTHING_MEASURED
 from torchvet.bench.size_sweep import workload_label
 from torchvet.doctor.examination import Examination
 from torchvet.doctor.findings import Finding
-from torchvet.doctor.job_process import JobProcess
+from torchvet.doctor.job_examination import JobExamination
+from torchvet.doctor.job_process import JobProcess, Subject
+from torchvet.doctor.script_examination import ScriptExamination
 from torchvet.errors import BackendUnavailable, TorchvetError
+from torchvet.launcher.script import Script
 from torchvet.report import diagnosis, sentences
+from torchvet.results.commands import command_line
 from torchvet.results.reader import Diagnosis
 from torchvet.results.records import BackendRecord, DiagnosisRecord, FindingRecord
 from torchvet.results.text import anonymous, map_text, printable
@@ -29,18 +32,18 @@ from torchvet.worker.limits import Limits
 _INTERRUPTED = 2
 
 
-def run_doctor(
-    job: str, spec: Spec, limits: Limits, steps: int, slow: float, precision: str, out: Path, say: Callable[[str], None]
-) -> int:
+def run_doctor(subject: Subject, spec: Spec, limits: Limits, slow: float, out: Path, say: Callable[[str], None]) -> int:
     """Returns the exit status."""
 
-    def process(spec: Spec, side: str, precision: str) -> closing[JobProcess]:
-        return closing(JobProcess(spec, limits, job, steps, precision, lambda phase: say(f"  {side}: {phase}")))
+    def process(spec: Spec, side: str, subject: Subject) -> closing[JobProcess]:
+        return closing(JobProcess(spec, limits, subject, lambda phase: say(f"  {side}: {phase}")))
 
-    label = workload_label(job)
-    side = printable(spec.label(Path(spec.source).stem))
-    with process(spec, side, precision) as own, process(Spec("cpu"), "CPU twin", "float32") as twin:
-        examination, status = Examination(own, own if spec.source == "cpu" else twin, slow), None
+    words = [] if isinstance(subject.name, str) else subject.name
+    label = workload_label(subject.name) if isinstance(subject.name, str) else _label_of_a_script(words)
+    side, on_the_cpu = printable(spec.label(Path(spec.source).stem)), replace(subject, precision="float32")
+    with process(spec, side, subject) as own, process(Spec("cpu"), "CPU twin", on_the_cpu) as twin:
+        kind = ScriptExamination if words else JobExamination
+        examination, status = kind(own, own if spec.source == "cpu" else twin, slow), None
         try:
             examination.run()
         except KeyboardInterrupt:
@@ -54,19 +57,34 @@ def run_doctor(
     backend, records = own.worker.record, list[FindingRecord | DiagnosisRecord]()
     if backend.available:
         result = _diagnosis(examination, backend, label)
-        records = [*result.findings, result.summary]
-        say("\n" + diagnosis.in_the_terminal(backend, result, f"torchvet repro {shlex.quote(str(out))} divergence"))
+        records, repro = [*result.findings, result.summary], command_line(["torchvet", "repro", str(out), "divergence"])
+        say("\n" + diagnosis.in_the_terminal(backend, result, repro))
+        if any(one.blocking and one.cause == "backend" and "during" in one.measured for one in result.findings):
+            say(printable(_workaround(spec, out, words)))
         status = status or (1 if result.findings else 0 if examination.is_complete else NOTHING_MEASURED)
     elif status:
         raise KeyboardInterrupt
     else:
         say(sentences.unavailability(backend))
-    options = {"backends": [anonymous(str(spec))], "job": label, "steps": steps, "precision": precision}
+    options = {"backends": [anonymous(str(spec))], "job": label, "steps": subject.steps}
+    options |= {"precision": subject.precision, "mode": subject.mode}
     writer = ResultsWriter(out, "doctor", options, say)
     for record in (backend, *records):
         writer.write(record)
     writer.close(status := 1 if status is None else status)
     return status
+
+
+def _label_of_a_script(words: list[str]) -> str:
+    """Without its arguments, which may hold secrets."""
+    return printable(anonymous(Script.parse(words).name))
+
+
+def _workaround(spec: Spec, out: Path, words: list[str]) -> str:
+    if words:
+        command = command_line(["torchvet", "exec", "--backend", str(spec), "--results", str(out), "--", *words])
+        return f"To run it with those operators on the CPU: {command}"
+    return f"To run it with those operators on the CPU: with torchvet.workarounds({str(spec)!r}, {str(out)!r}): ..."
 
 
 def _diagnosis(examination: Examination, backend: BackendRecord, job: str) -> Diagnosis:

@@ -45,7 +45,7 @@ class CallPolicy(Policy):
 
     def __init__(self, call: Call, precision: Callable[[], Float32Precision]) -> None:
         self.call, self._precision, self._entry = reference_of(call), precision, traits.entry_of(call)
-        self._original, self._autocast = call, call.autocast
+        self.original, self._autocast = call, call.autocast
         try:
             self.native = observe(self.call, CPU)
         except RuntimeError as error:
@@ -258,9 +258,9 @@ class CallPolicy(Policy):
     def _as_rounded(self) -> dict[str, Tensor]:
         """The CPU's answers in the device's precision, also where the expected ones were computed in float32."""
         found = dict(self.expected)
-        if self.call is not self._original:
+        if self.call is not self.original:
             with suppress(Exception):
-                found |= self.answers(observe(self._original, CPU))
+                found |= self.answers(observe(self.original, CPU))
         return {name: widen(values) for name, values in found.items()}
 
     @cached_property

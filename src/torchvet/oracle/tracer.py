@@ -47,6 +47,10 @@ class Watcher(TorchDispatchMode):
     def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
         raise NotImplementedError
 
+    def _is_of_the_device(self, leaf: Any) -> bool:
+        device = leaf.device if isinstance(leaf, Tensor) else leaf
+        return isinstance(device, torch.device) and device.type == self._device.type
+
     def _lacks_its_wrapper(self, leaf: Any) -> bool:
         is_there = isinstance(leaf, Tensor) and leaf.device.type == self._device.type
         return is_there and not torch._is_functional_tensor(leaf)
@@ -59,12 +63,17 @@ class Tracer(Watcher):
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend.device(backend.index))
         self._synchronize, self._precision = backend.synchronize, cache(partial(float32_precision, backend))
-        self.first: tuple[Call, Wrong] | None = None
+        # The first wrong call of each operator.
+        self.found: dict[str, tuple[Call, Wrong]] = {}
         self.compared = 0
         # Calls by operator. One is unjudged if the CPU has no kernel of that form, as for cuDNN's.
         self.wrong, self.unjudged = Counter[str](), Counter[str]()
         self.random: set[str] = set()
         self._with_own_notes: set[str] = set()
+
+    @property
+    def first(self) -> tuple[Call, Wrong] | None:
+        return next(iter(self.found.values()), None)
 
     def policy_for(self, call: Call) -> CallPolicy | None:
         """None if the CPU cannot make the call."""
@@ -90,19 +99,22 @@ class Tracer(Watcher):
             self._synchronize(
                 *(one for one in tree_leaves(result) if self._is_of_the_device(one) and not one.is_sparse)
             )
+            count = self.wrong.total()
             if is_random(call):
                 self._judge_draw(call, result)
             else:
                 self._judge(call, result, dict(zip(call.names, tensors, strict=True)))
+            if self.wrong.total() > count:
+                return self._correct(result, call, tensors)
+        return result
+
+    def _correct(self, result: Any, call: Call, tensors: list[Tensor]) -> Any:
+        """Return what the step goes on with, after a wrong result."""
         return result
 
     def _recover(self, error: Exception, call: Call | None, tensors: list[Tensor]) -> Any:
         """Return a result in place of the one that the device did not give, or raise."""
         raise error
-
-    def _is_of_the_device(self, leaf: Any) -> bool:
-        device = leaf.device if isinstance(leaf, Tensor) else leaf
-        return isinstance(device, torch.device) and device.type == self._device.type
 
     def _copy_call(self, function: Any, args: Any, kwargs: Any, tensors: list[Tensor]) -> Call:
         copies = {id(one): one.detach().to(CPU, copy=True) for one in tensors}
@@ -136,7 +148,7 @@ class Tracer(Watcher):
         self.compared += 1
         if wrong:
             self.wrong[call.operator] += 1
-            self.first = self.first or (call, wrong)
+            self.found.setdefault(call.operator, (call, wrong))
 
     def _judge(self, call: Call, result: Any, inputs: dict[str, Tensor]) -> None:
         family = re.sub(r"^aten\._*|(_forward|_backward|_legit\w*)?\.\w+$", "", call.operator)

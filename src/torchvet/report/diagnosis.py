@@ -36,7 +36,7 @@ def closing_lines(summary: DiagnosisRecord) -> Iterator[str]:
     if summary.start:
         yield "Start: " + ", ".join(f"{part} {seconds:.1f} s" for part, seconds in summary.start.items()) + "."
     if summary.device_seconds:
-        line = f"A training step takes {with_prefix(summary.device_seconds, 's')}"
+        line = f"A step takes {with_prefix(summary.device_seconds, 's')}"
         if summary.cpu_seconds and summary.speedup and summary.speedup_low and summary.speedup_high:
             interval = " to ".join(map(sentences.factor, (summary.speedup_low, summary.speedup_high)))
             line += f", and {with_prefix(summary.cpu_seconds, 's')} on the CPU: "

@@ -115,6 +115,15 @@ def resident(processes: Iterable[psutil.Process]) -> int:
     return total
 
 
+def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
+    """With those of their children that have ended, such as a compiler."""
+    total = 0.0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
 def footprint(processes: Iterable[psutil.Process]) -> int:
     """Bytes in use, with shared pages counted once. Slower than `resident`."""
     own = shared = 0

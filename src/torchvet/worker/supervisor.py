@@ -95,6 +95,11 @@ class Child:
         self.kill()
 
     @property
+    def cpu_seconds(self) -> float:
+        """Of the child and its descendants."""
+        return process_tree.cpu_seconds(self._members)
+
+    @property
     def breadcrumb(self) -> Any:
         """The last one that the child left since the last `send`."""
         if not self._breadcrumbs.closed:

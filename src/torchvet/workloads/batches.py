@@ -13,12 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchvet.calls.redirect import Redirect
+
 
 @singledispatch
 def to_device(batch: Any, device: torch.device) -> Any:
     """A batch like this one with its tensors on `device`. The batch itself stays as it is.
 
-    It knows containers, dataclasses, and objects with `.to(device)`. Teach it any other class:
+    It knows containers, dataclasses, and objects with `.to(device)` or `.cuda()`. Teach it any other class:
 
         @torchvet.to_device.register(Graph)
         def _(batch, device):
@@ -44,6 +46,11 @@ def to_device(batch: Any, device: torch.device) -> Any:
     if isinstance(batch, list | tuple | deque):
         items = [to_device(item, device) for item in batch]
         return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
+    if callable(getattr(batch, "cuda", None)):
+        twin = copy.deepcopy(batch, {id(tensor): tensor for tensor in tensors_in(batch)})  # it may work in place
+        with Redirect(lambda _: device):
+            moved = twin.cuda()
+        return twin if moved is None else moved
     return batch
 
 

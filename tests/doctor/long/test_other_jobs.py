@@ -5,6 +5,7 @@ import re
 import pytest
 from examine import assert_healthy, examine, the_finding
 from support import ROOT, needs_sim
+from test_planted_causes import broken
 
 
 @needs_sim
@@ -44,3 +45,24 @@ def test_a_job_that_cannot_be_watched_is_still_compared(project):
 @needs_sim
 def test_a_model_that_fits_the_device_only_once_is_compared(project):
     assert_healthy(examine(project, "fits_only_once", "--slow=60", "--steps=18"))
+
+
+@needs_sim
+def test_a_later_batch_of_a_new_kind_is_compared(project):
+    defect = 'kit.wrap_kernel("mm")(lambda run, left, right: run(left, right) + (left.shape[1] > 1000))'
+    source = """
+        import torch, torchvet
+
+        def build():
+            batches = [torch.randn(rows, 4) for rows in (4, 4, 4, 4, 4, 3000)]
+            return torchvet.Workload(torch.nn.Linear(4, 2), batches, lambda model, batch: model(batch).mean())
+    """
+    run = examine(project, "build", "--steps=18", backend=broken(project, defect), file=project.write("job.py", source))
+    assert the_finding(run)["where"] == "aten.mm.default in model"
+
+
+@needs_sim
+def test_in_mode_inference_a_wrong_gradient_is_no_finding(project):
+    run = examine(project, "healthy", "--mode=inference", "--steps=18", fault="gradient-is-one-percent-off")
+    assert_healthy(run)
+    assert "sim: inference" in run.output and "training" not in run.output

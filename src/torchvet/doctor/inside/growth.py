@@ -29,7 +29,10 @@ _MOST_OBJECTS = 100_000
 # Of a container. More than this are data, and have no names worth giving.
 _MOST_ITEMS = 64
 _LEAVES = (Tensor, str, bytes, int, float, ModuleType, type(None))
-_WINDOWS = 3
+WINDOWS = 3
+_MOST_STALLS = 5
+# A step's start and end by `time.monotonic`, which all processes share.
+Span = tuple[float, float]
 
 
 class Census:
@@ -37,6 +40,11 @@ class Census:
 
     def __init__(self, objects: Iterable[tuple[str, Any]]) -> None:
         self._found = {name: (value, length) for name, value in objects if (length := _length(value)) is not None}
+
+    def without_objects(self) -> Census:
+        """A census that is kept must not keep what it has counted alive."""
+        self._found = {name: (None, length) for name, (_, length) in self._found.items()}
+        return self
 
     def grown_since(self, before: Census, steps: int) -> list[Message]:
         """Those that gain something at about every step."""
@@ -56,8 +64,8 @@ class Census:
                 )
         return sorted(grown, key=lambda holder: (not holder["graphs"], -holder["bytes"]))
 
-    def longest_list(self, under: str) -> Message | None:
-        lengths = {name: length for name, (_, length) in self._found.items() if name.startswith(f"{under}.dataset")}
+    def longest_list(self, under: tuple[str, ...]) -> Message | None:
+        lengths = {name: length for name, (_, length) in self._found.items() if name.startswith(under)}
         name = max(lengths, key=lengths.__getitem__, default="")
         return {"name": name, "length": lengths[name]} if name and lengths[name] >= _LONG_LIST else None
 
@@ -105,6 +113,15 @@ def named_objects(roots: Mapping[str, Any], own_module: str) -> Iterator[tuple[s
                     pending += [(inner, part, depth + 1) for inner, part in _parts(name, value, own_module)]
 
 
+def name_of(tensor: Tensor, objects: Iterable[tuple[str, Any]]) -> str:
+    """Of a tensor on the CPU, by its storage, since it may be a view, such as a weight transposed."""
+    address = tensor.untyped_storage().data_ptr()
+    for name, value in objects:
+        if isinstance(value, Tensor) and value.is_cpu and value.untyped_storage().data_ptr() == address:
+            return name
+    return f"a new tensor of shape {list(tensor.shape)}"
+
+
 def _parts(name: str, value: Any, own_module: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         yield from ((f"{name}[{key!r}]", item) for key, item in islice(value.items(), _MOST_ITEMS))
@@ -134,27 +151,36 @@ def _parts(name: str, value: Any, own_module: str) -> Iterator[tuple[str, Any]]:
 
 def watch_growth(step: Callable[[], object], gauges: Gauges, census: Callable[[], Census], steps: int) -> Message:
     """What still grows after `steps`, for no cause in sight, gets twice as many again: it may be a cache filling."""
-    durations: list[float] = []
+    spans: list[Span] = []
 
     def timed_step(_: int = 0) -> None:
-        began = time.perf_counter()
+        began = time.monotonic()
         step()
-        durations.append(time.perf_counter() - began)
+        spans.append((began, time.monotonic()))
 
     gc.freeze()  # makes collecting cheap
     for length in (steps, 2 * steps):
         timed_step()
-        before, first, window = census(), len(durations), length // _WINDOWS
+        before, first, window = census(), len(spans), length // WINDOWS
         for _, gauge in gauges:
             gauge.readings.clear()
         # It goes on when all is level, since a stall or a holder may show later.
         follow(timed_step, [gauge for _, gauge in gauges], window, length, gc.collect, ends_when_level=False)
-        holders = census().grown_since(before, len(durations) - first)
-        held = sum(holder["bytes"] for holder in holders)
-        rates = [gauge.lasting_rate for role, gauge in gauges if role in ("main", "device") and gauge.leaks(window)]
-        if len(durations) - first < length or all(held >= rate / 4 for rate in rates):
+        holders = census().grown_since(before, len(spans) - first)
+        if len(spans) - first < length or is_explained(gauges, window, holders):
             break
-    slowest = max(durations)
+    return growth_of(gauges, window, first, holders, spans)
+
+
+def is_explained(gauges: Gauges, window: int, holders: list[Message]) -> bool:
+    """Whether the holders account for all that leaks."""
+    rates = [gauge.lasting_rate for role, gauge in gauges if role in ("main", "device") and gauge.leaks(window)]
+    return all(sum(holder["bytes"] for holder in holders) >= rate / 4 for rate in rates)
+
+
+def growth_of(gauges: Gauges, window: int, first: int, holders: list[Message], spans: list[Span]) -> Message:
+    """`first` steps came before those that the readings count."""
+    slowest = sorted(enumerate(spans, start=1), key=lambda step: step[1][0] - step[1][1])[:_MOST_STALLS]
     return {
         "gauges": [
             {
@@ -167,6 +193,6 @@ def watch_growth(step: Callable[[], object], gauges: Gauges, census: Callable[[]
             for role, one in gauges
         ],
         "holders": holders,
-        "usual_seconds": statistics.median(durations),
-        "slowest": [durations.index(slowest) + 1, slowest],
+        "usual_seconds": statistics.median(end - began for began, end in spans),
+        "slowest": slowest,
     }

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from torchvet.errors import TorchvetError
-from torchvet.workloads.loader import WorkloadFile, blaming
+from torchvet.results.vocabulary import HUGGING_FACE
+from torchvet.workloads.loader import WorkloadFile, blaming, build
 from torchvet.workloads.workload import Workload
 
 
@@ -28,6 +29,9 @@ class Job:
 
 
 def load_job(name: str) -> Job:
+    if name.startswith(HUGGING_FACE):
+        workload = build(name, None)
+        return Job(workload, ModuleType(name), workload.loss)
     file = WorkloadFile(name)
     made = file.call(1 if file.sizing == "required" else None)
     if isinstance(made, Workload):

@@ -1,80 +1,40 @@
-"""Where in a job an operator is called: the module, and the line of source."""
+"""Finding all the operators of a program that are wrong or missing, by working round each as it is found."""
 
 from __future__ import annotations
 
-import linecache
 import re
-import sys
-import sysconfig
-from collections.abc import Callable, Iterator
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
-from types import FrameType
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-import torchvet
 from torchvet.backend.contract import Backend
 from torchvet.backend.registry import Spec
 from torchvet.calls.call import OTHER_LAYOUTS, Call, Finding, LeftOut, Right, Wrong, made
+from torchvet.calls.copies import on_the_cpu
 from torchvet.calls.observation import observe
 from torchvet.calls.script import ScriptWriter
 from torchvet.calls.shrink import shrink
-from torchvet.errors import is_refusal, one_line
-from torchvet.oracle.tracer import Tracer, is_random
-from torchvet.worker.link import tick
+from torchvet.calls.signature import kind_of
+from torchvet.doctor.inside.sites import Site, Sites
+from torchvet.doctor.job_process import Blackbox
+from torchvet.errors import is_out_of_memory, is_refusal, one_line
+from torchvet.oracle.call_policy import CallPolicy
+from torchvet.oracle.tracer import Tracer, Watcher, is_random
+from torchvet.worker.link import Message, tick
 from torchvet.workloads.step import BACKWARD
 
-_OURS = tuple(str(Path(package.__file__ or "").parent / "x")[:-1] for package in (torch, torchvet))
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")})
 # Tensors of two devices may meet in these.
 _BRIDGES = re.compile(r"copy|\.index\.|index_put|_pack_padded|ctc_loss|tensor_split|is_same_size|_has_compatible")
 _MOST_LISTED = 1000
 _MOST_WRITTEN_OUT = 300_000
-
-
-class Site(NamedTuple):
-    module: str = ""
-    # The innermost outside torch and, if that is a library's, the user's own.
-    lines: tuple[str, ...] = ()
-
-
-class Sites:
-    """A backward operator has the site of the forward call that it belongs to."""
-
-    def __init__(self, model: nn.Module) -> None:
-        self._names = {id(module): ".".join(filter(None, ("model", name))) for name, module in model.named_modules()}
-        self._by_node: dict[int, Site] = {}
-
-    def current(self) -> Site:
-        if node := torch._C._current_autograd_node():
-            return self._by_node.get(node._sequence_nr(), Site())
-        site = self._from_the_stack()
-        # Autograd numbers a call's node just before the call gets here.
-        self._by_node.setdefault(torch.autograd._get_sequence_nr() - 1, site)  # type: ignore[attr-defined]
-        return site
-
-    def _from_the_stack(self) -> Site:
-        module, lines, has_own_line = "", list[str](), False
-        frame: FrameType | None = sys._getframe()
-        while frame and not (module and has_own_line):
-            file = frame.f_code.co_filename
-            if not module and frame.f_code.co_name == "_call_impl":
-                module = self._names.get(id(frame.f_locals.get("self")), "")
-            elif not (has_own_line or file.startswith((*_OURS, "<"))):
-                has_own_line = not file.startswith(_LIBRARIES)
-                if has_own_line or not lines:
-                    lines.append(f"{_short(file)}:{frame.f_lineno}: {linecache.getline(file, frame.f_lineno).strip()}")
-            frame = frame.f_back
-        return Site(module, tuple(lines))
-
-
-def _short(file: str) -> str:
-    return Path(file).relative_to(Path.cwd()).as_posix() if Path(file).is_relative_to(Path.cwd()) else file
 
 
 @dataclass
@@ -85,8 +45,21 @@ class Origin:
     detail: str = ""
 
 
+class OperatorNotes(Watcher):
+    """Leaves the last operator in the black box."""
+
+    def __init__(self, device: torch.device, blackbox: Blackbox) -> None:
+        super().__init__(device)
+        self._blackbox = blackbox
+
+    def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
+        self._blackbox.note_operator(function.name())
+        tick()
+        return function(*args, **kwargs)
+
+
 class JobTracer(Tracer):
-    """A missing operator, or a tensor on the wrong device, is made up for, so that one step shows them all."""
+    """The CPU stands in for an operator that is wrong or missing, and a tensor on the wrong device is moved."""
 
     def __init__(
         self, backend: Backend, sites: Sites, name_of: Callable[[Tensor], str], announce: Callable[[str], str]
@@ -94,40 +67,117 @@ class JobTracer(Tracer):
         """`announce` is told of each operator, and returns the phase of the step that is under way."""
         super().__init__(backend)
         self._sites, self._name_of, self._announce = sites, name_of, announce
-        self.first_origin: Origin | None = None
-        # By the name of the operator, and of the tensor.
-        self.missing: dict[str, Origin] = {}
-        self.misplaced: dict[str, Origin] = {}
+        # Otherwise only the first call of each kind is judged.
+        self.judges_every_call = True
+        # Called when there is a new finding.
+        self.on_finding: Callable[[], object] = lambda: None
+        # Of the calls that were not judged, by the operator's name.
+        self.calls, self.seconds = Counter[str](), dict[str, float]()
+        self._judged: set[Hashable] = set()
+        # By the name of the operator, and for those misplaced of the tensor.
+        self._origins: dict[str, dict[str, Origin]] = {kind: {} for kind in ("wrong", "missing", "raises", "misplaced")}
+        self._unrecovered: tuple[Exception, Origin] | None = None
+
+    @property
+    def failing(self) -> list[str]:
+        return [name for kind in ("wrong", "missing", "raises") for name in self._origins[kind]]
+
+    def note_wrong(self, call: Call, wrong: Wrong, site: Site, activity: str) -> None:
+        self._note_finding("wrong", Origin(call.operator, site, activity, f"{call}: {wrong.message}"))
+
+    def comparison(self) -> Message:
+        found = {kind: {name: asdict(one) for name, one in part.items()} for kind, part in self._origins.items()}
+        return found | {"unjudged": self.unjudged, "random": sorted(self.random), "compared": self.compared}
+
+    def rescue(self, error: Exception, function: Any, args: Any, kwargs: Any) -> Any:
+        """For a kernel that the CPU lacks too, such as a fused LSTM cell, the whole function runs on the CPU."""
+        failed, self._unrecovered = self._unrecovered, None
+        if not (failed and failed[0] is error and is_refusal(error)) or failed[1].activity == BACKWARD:
+            raise error
+        try:
+            result = on_the_cpu(self._device, function, args, kwargs)
+        except Exception:
+            raise error from None
+        self._note_finding("missing", replace(failed[1], detail=one_line(error)))
+        return result
 
     def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
-        self._origin = origin = Origin(str(function), self._sites.current(), self._announce(str(function)))
-        result = super()._call(function, *self._together(args, kwargs))
-        if self.first and not self.first_origin:
-            self.first_origin = replace(origin, detail=f"{self.first[0]}: {self.first[1].message}")
-        return result
+        if not any(map(self._is_of_the_device, tree_leaves((args, kwargs)))):
+            tick()
+            return function(*args, **kwargs)
+        name = str(function)
+        self._origin = Origin(name, self._sites.current(), self._announce(name))
+        args, kwargs = self._together(args, kwargs)
+        if not function.is_view and name in self.failing:
+            return on_the_cpu(self._device, function, args, kwargs)
+        if (kind := (name, kind_of((args, kwargs)))) not in self._judged or self.judges_every_call:
+            self._judged.add(kind)
+            return super()._call(function, args, kwargs)
+        tick()
+        began, operator = time.perf_counter(), function._schema.name
+        try:
+            return function(*args, **kwargs)
+        except Exception:  # that is so for a judged call too, which then knows what to do
+            return super()._call(function, args, kwargs)
+        finally:
+            self.calls[operator] += 1
+            self.seconds[operator] = self.seconds.get(operator, 0.0) + time.perf_counter() - began
+
+    def _note_finding(self, kind: str, origin: Origin, name: str = "") -> None:
+        if (name := name or origin.operator) not in self._origins[kind]:
+            self._origins[kind][name] = origin
+            self.on_finding()
 
     def _together(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
         tensors = [one for one in tree_leaves((args, kwargs)) if isinstance(one, Tensor)]
         strays = {id(one): one for one in tensors if one.dim() and one.is_cpu and not self._is_of_the_device(one)}
         if not strays or _BRIDGES.search(self._origin.operator) or not any(map(self._is_of_the_device, tensors)):
             return args, kwargs
-        if self._origin.activity != BACKWARD:  # there the same tensors meet again
+        # In the backward pass the same tensors meet again.
+        if (
+            self._origin.activity != BACKWARD
+            and (place := (self._origin.site, self._origin.operator)) not in self._judged
+        ):
+            self._judged.add(place)
             for stray in strays.values():
-                self.misplaced.setdefault(self._name_of(stray), self._origin)
+                self._note_finding("misplaced", self._origin, self._name_of(stray))
         args, kwargs = tree_map(lambda one: one.to(self._device) if id(one) in strays else one, (args, kwargs))
         return args, kwargs
 
+    def _correct(self, result: Any, call: Call, tensors: list[Tensor]) -> Any:
+        self.note_wrong(*self.found[call.operator], self._origin.site, self._origin.activity)
+        policy = None if is_random(call) or call.function.is_view else self.policy_for(call)  # type: ignore[attr-defined]
+        return self._from_the_cpu(policy, call, tensors) if policy else result
+
     def _recover(self, error: Exception, call: Call | None, tensors: list[Tensor]) -> Any:
-        """The CPU stands in for an operator that the device refuses."""
-        if not (call and is_refusal(error) and (policy := self.policy_for(call))):
+        if is_out_of_memory(error) or not (call and (policy := self.policy_for(call))):
+            self._unrecovered = error, self._origin
             raise error
-        self.missing.setdefault(call.operator, replace(self._origin, detail=one_line(error)))
+        result = self._from_the_cpu(policy, call, tensors)
+        self._note_finding("missing" if is_refusal(error) else "raises", replace(self._origin, detail=one_line(error)))
+        return result
+
+    def _from_the_cpu(self, policy: CallPolicy, call: Call, tensors: list[Tensor]) -> Any:
         native, originals = policy.native, dict(zip(call.names, tensors, strict=True))
-        for name in call.written:
+        for name in call.written | policy.changed:
             originals[name].copy_(native.afterwards[name])
         if native.returned and isinstance(native.result, Tensor):
             return originals[min(native.returned)]
         return tree_map_only(Tensor, lambda one: one.to(self._device), native.result)
+
+
+class Rescue(TorchFunctionMode):
+    """It sees the function that a tracer's kernel belongs to."""
+
+    def __init__(self, tracer: JobTracer) -> None:
+        super().__init__()
+        self._tracer = tracer
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            return function(*args, **(kwargs or {}))
+        except RuntimeError as error:
+            return self._tracer.rescue(error, function, args, kwargs or {})
 
 
 def scripts(backend: Backend, spec: Spec, call: Call) -> Iterator[str]:

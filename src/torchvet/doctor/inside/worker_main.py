@@ -5,10 +5,8 @@ from __future__ import annotations
 import copy
 import gc
 import time
-import traceback
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -19,15 +17,15 @@ from torch import Tensor
 from torchvet.backend.contract import Backend
 from torchvet.backend.registry import Spec
 from torchvet.calls.call import Call
-from torchvet.doctor.inside.growth import Census, named_objects, watch_growth
+from torchvet.calls.signature import kind_of
+from torchvet.doctor.inside.growth import Census, name_of, named_objects, watch_growth
 from torchvet.doctor.inside.job import Job, Stream, load_job
-from torchvet.doctor.inside.tracer import JobTracer, Sites, scripts
-from torchvet.doctor.job_process import Blackbox, RunPhase
-from torchvet.errors import TorchvetError, clipped, is_out_of_memory, is_refusal, one_line
+from torchvet.doctor.inside.sites import Sites
+from torchvet.doctor.inside.tracer import JobTracer, OperatorNotes, Rescue, scripts
+from torchvet.doctor.job_process import Blackbox, RunPhase, error_message
+from torchvet.errors import TorchvetError, is_refusal, one_line
 from torchvet.memory.gauges import computing_gauges, loading_gauges
 from torchvet.oracle.judge import Mismatch
-from torchvet.oracle.tracer import Watcher
-from torchvet.results.text import MOST_MESSAGE
 from torchvet.testing.fallbacks import seen_by_profiler
 from torchvet.worker.link import Link, Message, tick
 from torchvet.workloads.batches import tensors_in
@@ -37,6 +35,7 @@ from torchvet.workloads.step import Place, StepRunner
 from torchvet.workloads.workload import initialise
 
 _SHORTEST_TIMING = 0.05
+_MOST_LATER_BATCHES = 8
 
 
 def serve(link: Link, backend: Backend, request: Message) -> None:
@@ -46,25 +45,9 @@ def serve(link: Link, backend: Backend, request: Message) -> None:
         try:
             return {"done": getattr(worker, phase.order.pop("do"))(**phase.order)}
         except (Exception, SystemExit) as error:
-            details = {"summary": one_line(error), "traceback": clipped(traceback.format_exc(), MOST_MESSAGE)}
-            details["as_bad_input"] = str(blamed(request["name"], "it", error))
-            cause = "memory" if is_out_of_memory(error) else "refusal" if is_refusal(error) else ""
-            return {"error": details | {"cause": "input" if isinstance(error, TorchvetError) else cause}}
+            return {"error": error_message(error) | {"as_bad_input": str(blamed(request["name"], "it", error))}}
 
     link.serve({RunPhase: run})
-
-
-class _OperatorNotes(Watcher):
-    """Leaves the last operator in the black box."""
-
-    def __init__(self, device: torch.device, blackbox: Blackbox) -> None:
-        super().__init__(device)
-        self._blackbox = blackbox
-
-    def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
-        self._blackbox.note_operator(function.name())
-        tick()
-        return function(*args, **kwargs)
 
 
 class _Worker:
@@ -73,12 +56,19 @@ class _Worker:
     def __init__(self, link: Link, backend: Backend, request: Message) -> None:
         self._link, self._backend, self._request = link, backend, request
         self._blackbox = Blackbox(Path(request["blackbox"]))
-        self._noting: AbstractContextManager[object] = _OperatorNotes(backend.device(backend.index), self._blackbox)
+        self._noting: AbstractContextManager[object] = OperatorNotes(backend.device(backend.index), self._blackbox)
         self._streams: dict[bool, Stream] = {}
         # By whether they are for training.
         self._first_batches: dict[bool, Any] = {}
         self._fallbacks: list[str] = []
-        self._divergence: Call | None = None
+        # The first wrong call of each operator.
+        self._divergences: dict[str, Call] = {}
+        # Batches that are unlike all before them, each with whether it is for training.
+        self._later_batches: list[tuple[bool, Any]] = []
+        self._kinds: set[Hashable] = set()
+        # Under a function mode some layers take another path, so it is used only where it must be.
+        self._needs_rescue = False
+        self._trains = request["mode"] == "training"
         self._activity = self._step_label = ""
         # Whether the model has taken a step since it was last told of an epoch's end.
         self._has_stepped = {True: False, False: False}
@@ -94,9 +84,11 @@ class _Worker:
 
     def first_batch(self, training: bool) -> Message:
         data = self._data(training)
-        self._streams[training] = Stream(data, _field(training), partial(self._end_epoch, training))
+        self._streams[training] = Stream(data, self._field(training), partial(self._end_epoch, training))
         batch = self._first_batches[training] = self._next_batch(training)
+        self._is_of_a_new_kind(batch, training)
         return {
+            "data": self._field(training),
             "bytes": sum(one.numel() * one.element_size() for one in tensors_in(batch)),
             "workers": getattr(data, "num_workers", 0),
             "prefetch": getattr(data, "prefetch_factor", 0) or 0,
@@ -118,40 +110,37 @@ class _Worker:
         self._fallbacks += announced
         return {"is_unwatchable": is_unwatchable}
 
-    def compare(self) -> Message:
+    def compare(self, later: bool) -> Message:
         """With a new copy of the model, whose weights no wrong step has touched."""
-        runner = self._new_runner()
+        if not (batches := self._later_batches if later else list(self._first_batches.items())):
+            return {}
+        runner, sites = self._new_runner(), Sites()
+        sites.add(runner.model)
 
         def announce(operator: str) -> str:
             self._blackbox.note_operator(operator)
             return self._activity
 
-        tracer = JobTracer(self._backend, Sites(runner.model), partial(self._name_of, runner), announce)
-        error = ""
+        tracer = JobTracer(self._backend, sites, partial(self._name_of, runner), announce)
+        tracer.judges_every_call, error = not later, ""
         try:
-            for training, batch in self._first_batches.items():
-                with tracer:
+            for training, batch in batches:
+                with tracer, Rescue(tracer) if self._needs_rescue else nullcontext():
                     self._take_step(runner, copy.deepcopy(batch), training)
         except Exception as raised:
+            if is_refusal(raised) and not self._needs_rescue:
+                self._needs_rescue = True
+                return self.compare(later)
             error = one_line(raised)
-        self._divergence = tracer.first[0] if tracer.first else None
-        return {
-            "first": tracer.first_origin and asdict(tracer.first_origin),
-            "missing": [asdict(call) for call in tracer.missing.values()],
-            "misplaced": {name: asdict(call) for name, call in tracer.misplaced.items()},
-            "wrong": tracer.wrong,
-            "unjudged": tracer.unjudged,
-            "random": sorted(tracer.random),
-            "compared": tracer.compared,
-            "error": error,
-        }
+        self._divergences = {operator: call for operator, (call, _) in tracer.found.items()}
+        return tracer.comparison() | {"error": error}
 
     def compare_whole(self) -> Message:
         """For what no single operator shows, such as a gradient that is never computed."""
         workload, batch = self.job.workload, self._first_batches[True]
         self._make_room()
         try:
-            reference = StepReference(workload, batch, training=True)
+            reference = StepReference(workload, batch, training=self._trains)
             reference.judge_step(self._backend, self._place())
         except Mismatch as mismatch:
             return {"wrong": str(mismatch)}
@@ -160,9 +149,9 @@ class _Worker:
         return {}
 
     def reproduce(self) -> Message:
-        assert self._divergence
-        for script in scripts(self._backend, Spec(**self._request["spec"]), self._divergence):
-            self._link.send({"script": script})
+        for operator, call in self._divergences.items():
+            for script in scripts(self._backend, Spec(**self._request["spec"]), call):
+                self._link.send({"scripts": {operator: script}})
         return {}
 
     def fallbacks(self) -> Message:
@@ -198,6 +187,11 @@ class _Worker:
             done += 1
             self._step_label = f" of step {done}"
             batch = self._next_batch(training)
+            if not loading and self._is_of_a_new_kind(batch, training):
+                self._later_batches.append((training, batch))
+                if len(self._later_batches) > _MOST_LATER_BATCHES:  # long sums go wrong sooner than short ones
+                    sizes = [sum(one.numel() for one in tensors_in(kept)) for _, kept in self._later_batches]
+                    del self._later_batches[sorted(range(len(sizes)), key=sizes.__getitem__)[1]]
             if not loading and not self._step(batch, training) and training:
                 not_finite.append(done)
             tick()
@@ -211,7 +205,7 @@ class _Worker:
         self._step_label = ""
         return growth | {
             "not_finite": not_finite[:1],
-            "longest_list": census().longest_list(_field(training)) if loading else None,
+            "longest_list": census().longest_list((f"{self._field(training)}.dataset",)) if loading else None,
         }
 
     def time(self) -> Message:
@@ -232,7 +226,7 @@ class _Worker:
         self._make_room()
         initialise(self.job.workload, self._first_batches[True])
         self._announce("moving the model")
-        runner = StepRunner.of(self.job.workload, self._place(), training=True)
+        runner = StepRunner.of(self.job.workload, self._place(), training=self._trains)
         runner.on_phase = self._announce
         return runner
 
@@ -240,6 +234,7 @@ class _Worker:
         return Place.of(self._backend, self._request["precision"])
 
     def _take_step(self, runner: StepRunner, batch: Any, training: bool) -> list[Tensor]:
+        training &= self._trains
         if runner.model.training != training:
             runner.model.train(training)
         return runner.step(batch, None if training else self.job.validate)
@@ -250,14 +245,23 @@ class _Worker:
         gc.collect()
 
     def _data(self, training: bool) -> Any:
-        return getattr(self.job.workload, _field(training))
+        return getattr(self.job.workload, self._field(training)) if training or self._trains else None
+
+    def _field(self, training: bool) -> str:
+        """In mode inference there is one phase. It has the place of training, and the data of validation if any."""
+        return "train_data" if training and (self._trains or self.job.workload.val_data is None) else "val_data"
+
+    def _is_of_a_new_kind(self, batch: Any, training: bool) -> bool:
+        count = len(self._kinds)
+        self._kinds.add((training, kind_of(list(tensors_in(batch)))))
+        return len(self._kinds) > count
 
     def _announce(self, activity: str) -> None:
         self._activity = activity
         self._blackbox.note_activity(activity + self._step_label)
 
     def _next_batch(self, training: bool) -> Any:
-        self._announce(f"waiting for {_field(training)}")
+        self._announce(f"waiting for {self._field(training)}")
         return next(self._streams[training])
 
     def _step(self, batch: Any, training: bool) -> bool:
@@ -265,7 +269,7 @@ class _Worker:
         with self._noting:
             outputs = self._take_step(self._runner, batch, training)
         self._has_stepped[training] = True
-        return training and bool(outputs[0].cpu().isfinite().all())
+        return training and (not self._trains or bool(outputs[0].cpu().isfinite().all()))
 
     def _fails_only_if_watched(self, training: bool) -> bool:
         """Then neither the job nor the backend is to blame."""
@@ -286,28 +290,19 @@ class _Worker:
     def _end_epoch(self, training: bool) -> None:
         if self._has_stepped[training]:
             self._has_stepped[training] = False
-            self.job.end_epoch(self._runner.model, training)
+            self.job.end_epoch(self._runner.model, training and self._trains)
 
     def _named_objects(self, runner: StepRunner) -> Iterator[tuple[str, Any]]:
-        module = self.job.module
-        roots = {"model": runner.model, "batch": runner.batch, "loss": self.job.workload.loss}
-        roots |= {_field(training): self._data(training) for training in (True, False)}
+        module, workload = self.job.module, self.job.workload
+        roots = {"model": runner.model, "batch": runner.batch, "loss": workload.loss}
+        roots |= {"train_data": workload.train_data, "val_data": workload.val_data}
         for name, value in vars(module).items():
             if not name.startswith("__"):
                 roots[f"{module.__name__}.{name}" if name in roots else name] = value
         return named_objects(roots, module.__name__)
 
     def _name_of(self, runner: StepRunner, tensor: Tensor) -> str:
-        """By its storage, since it may be a view, such as a weight transposed."""
-        address = tensor.untyped_storage().data_ptr()
-        for name, value in self._named_objects(runner):
-            if isinstance(value, Tensor) and value.is_cpu and value.untyped_storage().data_ptr() == address:
-                return name
-        return f"a new tensor of shape {list(tensor.shape)}"
-
-
-def _field(training: bool) -> str:
-    return "train_data" if training else "val_data"
+        return name_of(tensor, self._named_objects(runner))
 
 
 def _callers(event: Any) -> Iterator[Any]:

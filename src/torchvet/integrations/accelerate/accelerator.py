@@ -20,8 +20,8 @@ from torchvet.backend.contract import Backend
 from torchvet.errors import TorchvetError
 from torchvet.integrations.accelerate.environment import PRECISIONS, launched_processes, variable
 from torchvet.integrations.devices import make_current, release_cache
-from torchvet.integrations.transfer import Mover, on_host
 from torchvet.workloads.batches import to_device
+from torchvet.workloads.transfer import Mover, on_host
 
 # These choose their device and precision by themselves.
 _NOT_COVERED = (DistributedType.DEEPSPEED, DistributedType.FSDP, DistributedType.MEGATRON_LM)

@@ -10,7 +10,7 @@ from torchvet.backend.contract import Backend
 from torchvet.errors import TorchvetError
 from torchvet.integrations.devices import make_current, release_cache, require
 from torchvet.integrations.lightning.plan import PRECISIONS, Plan
-from torchvet.integrations.transfer import on_host
+from torchvet.workloads.transfer import on_host
 
 # Lightning looks for these classes, and would warn that such a device is present and unused.
 _BUILT_IN = {"cpu": "CPUAccelerator", "cuda": "CUDAAccelerator", "mps": "MPSAccelerator"}

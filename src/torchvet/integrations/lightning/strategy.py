@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torchvet.errors import TorchvetError
 from torchvet.integrations.lightning.plan import Plan
 from torchvet.integrations.lightning.plugins import checkpoint_plugin
-from torchvet.integrations.transfer import Mover
+from torchvet.workloads.transfer import Mover
 
 if TYPE_CHECKING:
     from torchvet.integrations.devices import Group

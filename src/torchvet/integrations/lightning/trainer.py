@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from torchvet.integrations.lightning.plugins import precision_plugin
 from torchvet.integrations.lightning.strategy import InOneProcess, InSeveralProcesses, OnAdapter
-from torchvet.integrations.transfer import seat_state
 from torchvet.workloads.batches import to_device
+from torchvet.workloads.transfer import seat_state
 
 
 class _ForTrainer(OnAdapter):

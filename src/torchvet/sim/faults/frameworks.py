@@ -14,6 +14,7 @@ from torchvet.sim.allocator import MIB
 from torchvet.sim.faults import fault, kit
 from torchvet.sim.internals import DEVICE_TYPE
 from torchvet.sim.internals.dispatch import Kernel
+from torchvet.workloads.transfer import Mover
 
 
 def _integration(name: str) -> Any:
@@ -67,14 +68,14 @@ def scaler_is_made_for_cuda() -> None:
 def optimizer_keeps_the_old_parameters() -> None:
     """Moving a model makes new parameters, and the optimizer is not told: nothing is learned."""
     _replace_parameters_on_moving()
-    kit.disable(_integration("transfer").Mover, "follow")
+    kit.disable(Mover, "follow")
 
 
 @fault("moving-unties-weights", area="frameworks", aims=("test_trainer_fits_as_on_the_cpu",))
 def moving_unties_weights() -> None:
     """Moving a model makes a new parameter for each use of a shared one, and they are not tied again."""
     _replace_parameters_on_moving()
-    kit.wrap(_integration("transfer").Mover, "moving")(lambda original, mover, _: original(mover, torch.nn.Module()))
+    kit.wrap(Mover, "moving")(lambda original, mover, _: original(mover, torch.nn.Module()))
 
 
 @fault("resuming-loses-the-momentum", area="frameworks", aims=("test_*_resumes_*",))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet
@@ -59,17 +59,24 @@ def seat_state(optimizer: Optimizer) -> None:
             state.update({key: value.to(parameter.device) for key, value in held.items()})
 
 
-def on_host(state: Any, _copies: dict[int, Tensor] | None = None) -> Any:
+def on_host(state: Any) -> Any:
     """A checkpoint with its tensors on the CPU: some devices cannot save theirs, and other machines lack them."""
-    copies = {} if _copies is None else _copies
-    if isinstance(state, Tensor):
-        if id(state) not in copies:
-            copies[id(state)] = state.detach().to(torch.device("cpu"))
-        return copies[id(state)]
-    if isinstance(state, dict):
-        twin = copy.copy(state)  # a state dict has its layers' versions in an attribute
-        twin.update({key: on_host(value, copies) for key, value in state.items()})
-        return twin
-    if type(state) in (list, tuple):
-        return type(state)(on_host(item, copies) for item in state)
-    return state
+    return with_tensors(state, lambda tensor: tensor.detach().to(torch.device("cpu")))
+
+
+def with_tensors(state: Any, change: Callable[[Any], Any], kinds: Any = Tensor) -> Any:
+    """A copy of a checkpoint in which each object of these kinds is changed. One that stands twice stays one."""
+    changed: dict[int, Any] = {}
+
+    def copied(part: Any) -> Any:
+        if isinstance(part, kinds):
+            if id(part) not in changed:
+                changed[id(part)] = change(part)
+            return changed[id(part)]
+        if isinstance(part, dict):
+            twin = copy.copy(part)  # a state dict has its layers' versions in an attribute
+            twin.update({key: copied(value) for key, value in part.items()})
+            return twin
+        return type(part)(map(copied, part)) if type(part) in (list, tuple) else part
+
+    return copied(state)

@@ -1,0 +1,1 @@
+"""Running a script that was written for CUDA on any backend, unchanged."""
