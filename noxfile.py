@@ -172,8 +172,8 @@ def coverage(session: nox.Session) -> None:
 
 @nox.session
 def frameworks(session: nox.Session) -> None:
-    """Test Lightning, Accelerate and the fleet. Ray is started only in a network namespace, so that needs Linux."""
-    install(session, "test,accelerate,lightning,ray")
+    """Test the frameworks and the fleet. Ray is started only in a network namespace, so that needs Linux."""
+    install(session, "test,lightning,ray,transformers")
     session.run("python", "-m", "pytest", "tests/frameworks", *session.posargs)
 
 
@@ -284,6 +284,15 @@ def predictions(session: nox.Session, backend: str) -> None:
     """Compare `predict` with really running twenty models, as in `-- RESULTS`. For dml, use the session `wine`."""
     install(session, backend)
     session.run("python", "scripts/predict_accuracy.py", backend, *session.posargs)
+
+
+@nox.session
+@nox.parametrize("backend", ["vulkan", "xla"])
+def tutorials(session: nox.Session, backend: str) -> None:
+    """Run five scripts for CUDA under `exec`, as in `-- RESULTS`, and compare their losses with the CPU's."""
+    install(session, backend)
+    session.install("-e", ".[lightning,transformers]")
+    session.run("python", "scripts/run_tutorials.py", backend, *session.posargs)
 
 
 @nox.session(name="defect-pairs")

@@ -103,3 +103,10 @@ def has_a_state(generator: RngState, device: torch.device) -> bool:
     except TypeError:
         return False
     return not (state is None or (isinstance(state, list | tuple) and not state))
+
+
+def has_fused_optimizers(device: torch.device) -> bool:
+    import torch
+
+    key = torch._C._dispatch_key_for_device(device.type)
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key("aten::_fused_adamw_", key))

@@ -70,8 +70,9 @@ def install(patches: Patches, backend: Backend, devices: Devices, warn: Callable
 
     answers = _about_devices(backend, devices) | _about_memory(backend, devices, warn)
     answers |= _about_streams(backend, devices) | _about_randomness(backend, devices, warn)
-    for name, answer in answers.items():
-        patches.wrap(torch.cuda, name, partial(_unless_torch_asks, answer))
+    for module in (torch.cuda, torch.cuda.random, torch.cuda.memory):
+        for name in answers.keys() & vars(module).keys():
+            patches.wrap(module, name, partial(_unless_torch_asks, answers[name]))
     event = backend.events() or partial(_HostEvent, backend)
     for name, make in {"Stream": _new_stream(backend, devices), "Event": event, "CUDAGraph": lacks}.items():
         patches.set(torch.cuda, name, _class_that_calls(name, make))

@@ -17,6 +17,7 @@ from torch.utils._device import DeviceContext
 from torch.utils.data import DataLoader
 
 from torchvet.backend.contract import Backend
+from torchvet.backend.features import has_fused_optimizers
 from torchvet.backend.patches import Patches
 from torchvet.calls.call import CPU, dtype_name
 from torchvet.calls.copies import names_device, on_the_cpu
@@ -137,7 +138,7 @@ def _adapt_training(patches: Patches, backend: Backend, warn: Warn) -> None:
             vars(loader).update({"pin_memory": False, "pin_memory_device": "", **options})
 
     def make_optimizer(init: Any, *args: Any, **kwargs: Any) -> None:
-        if kwargs.get("fused") and not _can_fuse(backend):
+        if kwargs.get("fused") and not has_fused_optimizers(backend.device()):
             warn(f"{backend.name} has no fused optimizers, so the usual one is taken.")
             kwargs["fused"] = None
         init(*args, **kwargs)
@@ -165,11 +166,6 @@ def _adapt_training(patches: Patches, backend: Backend, warn: Warn) -> None:
     if torch.distributed.is_available():
         patches.wrap(torch.distributed, "init_process_group", join_group)
     patches.enter_context(register_optimizer_step_post_hook(lambda *_: backend.end_step()))
-
-
-def _can_fuse(backend: Backend) -> bool:
-    key = torch._C._dispatch_key_for_device(backend.device().type)
-    return bool(torch._C._dispatch_has_kernel_for_dispatch_key("aten::_fused_adamw_", key))
 
 
 def _adapt_generators(patches: Patches, mode: Redirection) -> None:

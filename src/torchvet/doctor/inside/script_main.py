@@ -21,7 +21,7 @@ from torchvet.backend.registry import Spec
 from torchvet.calls.call import CPU
 from torchvet.calls.script import ScriptWriter
 from torchvet.calls.sources import is_users
-from torchvet.doctor.inside.growth import name_of
+from torchvet.doctor.inside.growth import WINDOWS, name_of
 from torchvet.doctor.inside.overlay import Overlay
 from torchvet.doctor.inside.script_phase import ScriptPhase, variables
 from torchvet.doctor.inside.script_steps import BETWEEN, FORWARD, StepFinder
@@ -142,11 +142,9 @@ class _ScriptRun:
 
     def _has_seen_enough(self, training: bool, continues: bool) -> bool:
         """Training goes on until validation has come and gone, or is unlikely to come."""
-        phase, most = self._phases[training], 3 * self._request["steps"]
-        if not training:
-            trained = self._phases.get(True)
-            return phase.is_settled and (trained.is_settled if trained else phase.steps >= most)
-        return phase.steps >= most or (phase.is_settled and False in self._phases and phase.steps > 1 and not continues)
+        phase = self._phases[training]
+        has_validated = training and not continues and False in self._phases
+        return phase.steps >= WINDOWS * self._request["steps"] or (has_validated and phase.is_settled)
 
     def _announce(self, operator: str) -> str:
         if os.getpid() == self._pid:

@@ -29,7 +29,7 @@ _NOT_COVERED = (DistributedType.DEEPSPEED, DistributedType.FSDP, DistributedType
 
 class TorchvetAccelerator(Accelerator):
     def __init__(self, backend: Backend, device: torch.device, precision: str, options: Mapping[str, Any]) -> None:
-        self._backend, self._mover = backend, Mover()
+        self._backend, self.mover = backend, Mover()
         _refuse_conflicts(device, precision, options)
         make_current(backend, device)
         self._start(device, options)
@@ -40,8 +40,8 @@ class TorchvetAccelerator(Accelerator):
             self.scaler = make_scaler(**(self.scaler_handler.to_kwargs() if self.scaler_handler else {}))
         if self.num_processes == 1 and self.dataloader_config.dispatch_batches is None:
             self.dataloader_config.dispatch_batches = False  # dispatching takes only containers of tensors
-        self.register_save_state_pre_hook(lambda models, weights, folder: self._save_random_state(folder))
-        self.register_load_state_pre_hook(lambda models, folder: self._load_random_state(folder))
+        self.register_save_state_pre_hook(lambda models, weights, folder: self.save_random_state(folder))
+        self.register_load_state_pre_hook(lambda models, folder: self.load_random_state(folder))
 
     def _start(self, device: torch.device, options: Mapping[str, Any]) -> None:
         if AcceleratorState._shared_state:
@@ -59,13 +59,13 @@ class TorchvetAccelerator(Accelerator):
 
     def prepare_model(self, model: nn.Module, device_placement: bool | None = None, *args: Any, **kwargs: Any) -> Any:
         if self._places(device_placement) and not self.verify_device_map(model):
-            with self._mover.moving(model):
+            with self.mover.moving(model):
                 model.to(self.device)
         return super().prepare_model(model, device_placement, *args, **kwargs)
 
     def prepare_optimizer(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(optimizer, "accelerator_state"):  # or it is prepared already
-            self._mover.follow(optimizer)
+            self.mover.follow(optimizer)
             optimizer.register_step_post_hook(lambda *_: self._backend.end_step())
         return super().prepare_optimizer(optimizer, *args, **kwargs)
 
@@ -115,11 +115,11 @@ class TorchvetAccelerator(Accelerator):
         """Accelerate saves the generator only of a backend that it detects."""
         return Path(folder, f"{self._backend.name}_random_state_{self.process_index}.pt")
 
-    def _save_random_state(self, folder: str) -> None:
+    def save_random_state(self, folder: str) -> None:
         if rng := self._backend.rng_state():
             torch.save(rng.get(self.device), self._random_state_file(folder))
 
-    def _load_random_state(self, folder: str) -> None:
+    def load_random_state(self, folder: str) -> None:
         if (rng := self._backend.rng_state()) and (file := self._random_state_file(folder)).is_file():
             rng.set(torch.load(file, weights_only=True), self.device)
 
