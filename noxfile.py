@@ -178,6 +178,21 @@ def frameworks(session: nox.Session) -> None:
 
 
 @nox.session
+def darts(session: nox.Session) -> None:
+    """Test the recipe for Darts, on sim and vulkan."""
+    install(session, "test,lightning,vulkan")
+    session.install("darts")
+    session.run("python", "-m", "pytest", "tests/frameworks/test_darts.py", *session.posargs)
+
+
+@nox.session
+def deepspeed(session: nox.Session) -> None:
+    """Test ZeRO on two processes of sim, in a network namespace."""
+    install(session, "test,deepspeed")
+    session.run("python", "-m", "pytest", "tests/frameworks/test_deepspeed.py", *session.posargs)
+
+
+@nox.session
 def devices(session: nox.Session) -> None:
     """Test that unusual backends, and the habits of real hardware, get a fair verdict."""
     install(session, "test")
@@ -293,6 +308,14 @@ def tutorials(session: nox.Session, backend: str) -> None:
     install(session, backend)
     session.install("-e", ".[lightning,transformers]")
     session.run("python", "scripts/run_tutorials.py", backend, *session.posargs)
+
+
+@nox.session(name="exec-overhead")
+def exec_overhead(session: nox.Session) -> None:
+    """Time steps of distilgpt2 and resnet18 with and without `exec`, as in `-- RESULTS`."""
+    install(session)
+    session.install("timm", "transformers")
+    session.run("python", "scripts/exec_overhead.py", *session.posargs)
 
 
 @nox.session(name="defect-pairs")

@@ -18,7 +18,7 @@ from torchvet.testing.course import Course, sgd
 from torchvet.testing.frameworks import Observed, Witness, classifier, quiet_trainer
 
 pytestmark = needs_sim
-TRAINER, FABRIC, _, GROUPS = recipes("frameworks.md")
+TRAINER, FABRIC, *_, GROUPS = recipes("frameworks.md")
 BATCHES = "import torchvet\n" + recipes("benchmarks.md")[1]
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 # Their device may be given without its keyword.
-_MOVES = frozenset({Tensor.to, torch._C._nn._parse_to})  # type: ignore[attr-defined]
+_MOVES = frozenset({Tensor.to, torch._C._nn._parse_to})
 
 
 class Redirect(TorchFunctionMode):

@@ -16,16 +16,16 @@ def signature(args: Any, kwargs: dict[str, Any]) -> Hashable:
     return *map(_key, args), *kwargs, *map(_key, kwargs.values())
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> Any:
     if isinstance(value, Tensor):
         if value.layout != torch.strided or value.is_nested:
             return value.layout
         return value.shape, value.stride(), value.dtype, value.is_cpu, value.requires_grad, not value.storage_offset()
     kind = type(value)
     if kind in _PLAIN:
-        return value  # type: ignore[no-any-return]
+        return value
     if kind is float:  # one with many digits was computed, such as a step size, and differs at each step
-        return value if round(value, 4) == value else kind  # type: ignore[no-any-return]
+        return value if round(value, 4) == value else kind
     if kind is slice:
         return _key(value.start), _key(value.stop), _key(value.step), kind
     return (kind, *map(_key, value)) if kind is list or kind is tuple else kind

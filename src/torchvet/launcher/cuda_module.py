@@ -64,12 +64,17 @@ class Devices:
             self.select(before)
 
 
+def functions(backend: Backend, devices: Devices, warn: Callable[[str], None]) -> dict[str, Any]:
+    """By their names in `torch.cuda`."""
+    about_work = _about_streams(backend, devices) | _about_randomness(backend, devices, warn)
+    return _about_devices(backend, devices) | _about_memory(backend, devices, warn) | about_work
+
+
 def install(patches: Patches, backend: Backend, devices: Devices, warn: Callable[[str], None]) -> None:
     def lacks(*_: Any, **__: Any) -> NoReturn:
         raise TorchvetError(f"this call needs CUDA itself, and has no counterpart on {backend.name}")
 
-    answers = _about_devices(backend, devices) | _about_memory(backend, devices, warn)
-    answers |= _about_streams(backend, devices) | _about_randomness(backend, devices, warn)
+    answers = functions(backend, devices, warn)
     for module in (torch.cuda, torch.cuda.random, torch.cuda.memory):
         for name in answers.keys() & vars(module).keys():
             patches.wrap(module, name, partial(_unless_torch_asks, answers[name]))

@@ -49,7 +49,7 @@ def _prepare(settings: Settings, script: Script | None = None) -> Backend:
     from torchvet.routes.known import known_defects
 
     results = None if settings.results is None else list(map(Path, settings.results))
-    known = known_defects(backend, results, settings.on_cpu, say if script else len)
+    known = known_defects(backend, results, settings.on_cpu, say if script else lambda _: None)
     patches = Patches()
     costs, redirection = install(patches, backend, known), redirect(patches, backend, say)
     patches.wrap(spawn, "get_preparation_data", lambda made, name: made(name) | {"torchvet": _Preparation(settings)})

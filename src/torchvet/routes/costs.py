@@ -49,9 +49,9 @@ class Costs:
         result = call()
         cost.stop()
         made = range(first_node, torch.autograd._get_sequence_nr())  # type: ignore[attr-defined]
-        pending = {one.grad_fn for one in tree_leaves(result) if isinstance(one, Tensor)} if made else set()
+        pending: set[Any] = {one.grad_fn for one in tree_leaves(result) if isinstance(one, Tensor)} if made else set()
         seen: set[Any] = {None}
-        while pending := {node for node in pending - seen if node._sequence_nr() in made}:  # type: ignore[union-attr]
+        while pending := {node for node in pending - seen if node._sequence_nr() in made}:
             seen |= pending
             for node in pending:
                 node.register_prehook(cost.start)

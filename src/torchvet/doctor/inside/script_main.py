@@ -75,7 +75,7 @@ class _ScriptRun:
         patches = Patches()
         for mode in self._modes:
             patches.enter_context(mode)
-        self._redirection = redirect(patches, self._backend, len)
+        self._redirection = redirect(patches, self._backend, lambda _: None)
         self._finder.install(patches)
         self._overlay.install(patches)
         try:

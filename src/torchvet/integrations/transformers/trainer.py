@@ -55,7 +55,7 @@ class Trainer(transformers.Trainer):
         super()._save(output_dir, on_host(state_dict) if state_dict else self.accelerator.get_state_dict(self.model))
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
-        optimizer = getattr(self.optimizer, "optimizer", self.optimizer)
+        optimizer: Any = getattr(self.optimizer, "optimizer", self.optimizer)
         with optimizer.register_state_dict_post_hook(lambda _, state: on_host(state)):
             super()._save_optimizer_and_scheduler(output_dir)
 
