@@ -65,7 +65,7 @@ def ties_and_optimizers_outlast_a_move():
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     model[1].weight = model[0].weight
     optimizer, before = torch.optim.AdamW(model.parameters(), 0.1, fused=True), model[0].weight.tolist()
-    nn.DataParallel(model.cuda())(torch.ones(1, 2).cuda()).sum().backward()
+    nn.DataParallel(model)(torch.ones(1, 2)).sum().backward()
     optimizer.step()
     assert model[1].weight is model[0].weight and is_there(model[0].weight) and model[0].weight.tolist() != before
 
@@ -81,6 +81,30 @@ def mixed_precision():
         scaler.step(optimizer)
         scaler.update()
         assert model.weight.grad.tolist() == [[1, 1, 1, 1]]
+
+
+def custom_functions_see_autocast():
+    class Wide(torch.autograd.Function):
+        @staticmethod
+        @torch.amp.custom_fwd(device_type="cuda")
+        def forward(ctx, x):
+            ctx.seen = torch.is_autocast_enabled()
+            return x.clone()
+
+    x = torch.ones(2, 2, device="cuda", requires_grad=True)
+    with torch.autocast("cuda", torch.bfloat16), torch.autocast("cuda"):
+        assert (x @ x).dtype == (torch.bfloat16 if Wide.apply(x).grad_fn.seen else torch.float32)
+
+
+def seeds_reach_the_device():
+    draws = [torch.manual_seed(seed) and torch.rand(3, device="cuda").tolist() for seed in (1, 2, 1)]
+    assert draws[0] == draws[2] != draws[1]
+
+
+def modules_that_move_one_by_one_stay_tied():
+    first, second = nn.Linear(2, 2), nn.Linear(2, 2)
+    second.weight = first.weight
+    assert first.cuda().weight is second.cuda().weight and isinstance(first.weight, torch.cuda.FloatTensor)
 
 
 def checkpoints():

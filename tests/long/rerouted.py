@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import nn
@@ -12,6 +13,7 @@ import torchvet
 from torchvet.analysis.prediction import Evidence, Trigger
 from torchvet.backend.patches import Patches
 from torchvet.routes.api import install
+from torchvet.routes.decompositions import DECOMPOSITIONS
 from torchvet.routes.known import Known
 
 backend = torchvet.get_backend("sim")
@@ -84,3 +86,15 @@ with Patches() as patches:
 print(*costs.lines(), sep="\n")
 with torchvet.workarounds("sim", [], sys.argv[1:]):
     print("by hand agrees:", agrees())
+
+half = torch.tensor([[400.0, 1, 2, 3]], dtype=torch.float16)
+assert torch.allclose(DECOMPOSITIONS["layer_norm"](half, [4]), functional.layer_norm(half, [4]), atol=1e-2)
+with torchvet.workarounds("sim", [], ["aten::cumsum", "aten::_to_copy", "embedding", "reciprocal"]):
+    ones = torch.ones(2, device="sim")
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lambda: ones.cumsum(0).cpu().numpy().tolist()).result() == [1, 2]
+    table = nn.Embedding(1, 4, max_norm=0.1).to("sim")
+    table(torch.zeros(1, dtype=torch.int64, device="sim")).sum().backward()
+    assert table.weight.norm().item() < 0.11
+    with torch.autocast("sim"):
+        assert (ones.half() * 1e-5).reciprocal().isfinite().all()

@@ -45,11 +45,24 @@ def without_cpu_bypass() -> AbstractContextManager[None]:
     return suspended([mode for mode in _STACKS[0][1]() if isinstance(mode, _CpuBypass)])
 
 
-@contextmanager
-def suspended(modes: list[object]) -> Iterator[None]:
+def suspended(modes: list[object]) -> AbstractContextManager[None]:
     """Inside, these modes are off, wherever they stand among the others."""
+    return _with_stacks([[mode for mode in listed() if mode not in modes] for _, listed in _STACKS])
+
+
+def added(modes: list[object]) -> AbstractContextManager[None]:
+    """Inside, these modes are on in this thread, if they were not."""
+    kinds = (overrides.TorchFunctionMode, _python_dispatch.TorchDispatchMode)
+    stacks = [listed() for _, listed in _STACKS]
+    for stack, kind in zip(stacks, kinds, strict=True):
+        stack.extend([mode for mode in modes if isinstance(mode, kind) and mode not in stack])
+    return _with_stacks(stacks)
+
+
+@contextmanager
+def _with_stacks(stacks: list[list[object]]) -> Iterator[None]:
     before = [listed() for _, listed in _STACKS]
-    _set_stacks([[mode for mode in stack if mode not in modes] for stack in before])
+    _set_stacks(stacks)
     try:
         yield
     finally:

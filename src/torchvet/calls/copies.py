@@ -38,7 +38,9 @@ def on_copies(function: Callable[..., Any], args: Any, kwargs: Any, there: Chang
         if copy._version != version or id(copy) in unseen:
             if original.shape != copy.shape:  # as for out=torch.empty(0)
                 original.resize_(copy.shape)
-            original.copy_(copy.to(original.dtype).to(original.device))
+            # An operator may write a weight without a gradient, as `embedding` does for `max_norm`.
+            with torch.set_grad_enabled(has_gradients and not (original.is_leaf and original.requires_grad)):
+                original.copy_(copy.to(original.dtype).to(original.device))
     passed_on = {id(copies[identity]): one for identity, one in originals.items()}
     if getattr(function, "__name__", "") in _WITH_LENGTHS:
         passed_on[id(result[1])] = result[1]
@@ -49,6 +51,7 @@ def on_the_cpu(device: torch.device, function: Callable[..., Any], args: Any, kw
     """`device` is where the results go if no argument says otherwise."""
     named = [one.device if isinstance(one, Tensor) else one for one in tree_leaves((args, kwargs))]
     home = next((one for one in named if isinstance(one, torch.device) and one.type == device.type), device)
+    home = CPU if kwargs.get("device") in (CPU, "cpu") else home
     args, kwargs = tree_map(lambda one: CPU if names_device(one, device) else one, (args, kwargs))
     return on_copies(function, args, kwargs, partial(_moved, CPU), partial(_moved, home))
 

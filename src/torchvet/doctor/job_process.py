@@ -128,6 +128,7 @@ class JobProcess:
         main = f"torchvet.doctor.inside.{'worker_main' if isinstance(subject.name, str) else 'script_main'}:serve"
         self.worker = Worker(spec, limits, main, **asdict(subject), blackbox=str(self._blackbox))
         self.subject, self.timeline, self._say = subject, Timeline(), say
+        self.cuts_epochs = True
         # Of the first time that each phase ran.
         self.spans: dict[str, tuple[float, float]] = {}
         # The best so far, for each wrong operator.
@@ -155,7 +156,8 @@ class JobProcess:
         if self.worker.child is None:
             _create_blackbox(self._blackbox)
             self.timeline.restart()
-        request = RunPhase({**order, "steps": self.subject.steps} if order["do"] == "loop" else order)
+        more = {"loop": {"steps": self.subject.steps}, "start": {"cuts_epochs": self.cuts_epochs}}
+        request = RunPhase(order | more.get(order["do"], {}))
         try:
             with self.timeline.following(self.worker.running()):
                 reply = self.worker.ask(request, cold=is_cold, news=self._note)

@@ -19,7 +19,7 @@ class ScriptExamination(Examination):
     def _examine(self) -> None:
         process = self._process
         try:
-            process.answer("steps")
+            self._run_the_script()
         except PhaseFailed as failure:
             if "seen" not in process.news:
                 raise
@@ -39,9 +39,23 @@ class ScriptExamination(Examination):
             self._judge_growth(phase, growth, {})
         self._say_what_was_seen(seen)
 
+    def _run_the_script(self) -> None:
+        try:
+            self._process.answer("steps")
+        except PhaseFailed as failure:
+            if not (failure.error and self._process.news.get("was_cut")):
+                raise
+            # It may count on whole epochs, as `next(batches)` does.
+            self._process.cuts_epochs = self._twin.cuts_epochs = False
+            self._process.answer("steps")
+
     def _say_what_was_seen(self, seen: Message) -> None:
         if not seen["has_used_the_device"]:
             self._lacks(f"The script never used {self._process.worker.record.backend}: it put no tensor on it")
+        elif self._twin is not self._process and not self._process.news["comparison"]["compared"]:
+            self._lacks("No call of the script could be compared with the CPU")
+        if seen["lacks_training"]:
+            self._lacks("The script has an optimizer, but had not begun to train. Give it more --steps")
         counts = ", ".join(f"{count} of {phase}" for phase, count in seen["steps"].items()) or "none"
         self.notes.append(f"Steps seen: {counts}. The script {'was stopped' if seen['was_stopped'] else 'ended'} then.")
         if short := [phase for phase, growth in seen["phases"].items() if growth["is_short"]]:

@@ -78,12 +78,17 @@ def install(patches: Patches, backend: Backend, devices: Devices, warn: Callable
     for module in (torch.cuda, torch.cuda.random, torch.cuda.memory):
         for name in answers.keys() & vars(module).keys():
             patches.wrap(module, name, partial(_unless_torch_asks, answers[name]))
+    for module in (torch, torch.random):  # it seeds CUDA, and only some other devices
+        patches.wrap(
+            module, "manual_seed", partial(_unless_torch_asks, partial(_seed_all, backend, module.manual_seed))
+        )
+    patches.wrap(torch, "set_default_tensor_type", _set_default_tensor_type)
     event = backend.events() or partial(_HostEvent, backend)
     for name, make in {"Stream": _new_stream(backend, devices), "Event": event, "CUDAGraph": lacks}.items():
         patches.set(torch.cuda, name, _class_that_calls(name, make))
     patches.set(torch.cuda, "device", _class_that_calls("device", devices.selected))
     for name in (f"{kind}Tensor" for kind in _TENSOR_TYPES):
-        patches.set(torch.cuda, name, _tensor_type(getattr(torch, name)))
+        patches.set(torch.cuda, name, _tensor_type(getattr(torch, name), backend.device().type))
     for name in ("range_push", "range_pop", "mark"):
         patches.set(torch.cuda.nvtx, name, _nothing)
     patches.set(torch.cuda, "_lazy_init", lacks)  # all other use of CUDA begins with it
@@ -115,14 +120,31 @@ def _class_that_calls(name: str, make: Callable[..., Any]) -> type:
     return type(name, (), {"__new__": lambda _, *args, **kwargs: make(*args, **kwargs)})
 
 
-def _tensor_type(on_cpu: Any) -> type:
-    def make(*args: Any, **_: Any) -> Tensor:
-        made: Tensor = on_cpu(*args)
-        return made.cuda()
+def _tensor_type(on_cpu: Any, device_type: str) -> type:
+    class TensorType(type):
+        dtype = redirected_dtype = on_cpu.dtype
 
-    kind: Any = _class_that_calls(on_cpu.__name__, make)
-    kind.dtype = kind.redirected_dtype = on_cpu.dtype
-    return kind  # type: ignore[no-any-return]
+        def __call__(cls, *args: Any, **_: Any) -> Any:
+            return on_cpu(*args).cuda()
+
+        def __instancecheck__(cls, one: Any) -> bool:
+            return isinstance(one, Tensor) and (one.device.type, one.dtype) == (device_type, cls.dtype)
+
+    return TensorType(on_cpu.__name__, (), {})
+
+
+def _set_default_tensor_type(original: Any, tensor_type: Any) -> None:
+    if dtype := dtype_of(tensor_type):
+        torch.set_default_dtype(dtype)
+        torch.set_default_device("cuda")
+    else:
+        torch.set_default_device(None)
+        original(tensor_type)
+
+
+def _seed_all(backend: Backend, seed_torch: Any, seed: int) -> Any:
+    backend.manual_seed(int(seed))
+    return seed_torch(seed)
 
 
 def _about_devices(backend: Backend, devices: Devices) -> dict[str, Any]:
@@ -197,6 +219,7 @@ def _about_randomness(backend: Backend, devices: Devices, warn: Callable[[str], 
 
     return {
         **dict.fromkeys(("manual_seed", "manual_seed_all"), seed),
+        "initial_seed": torch.initial_seed,
         "get_rng_state": get_state,
         "set_rng_state": set_state,
         "get_rng_state_all": lambda: list(map(get_state, range(len(devices.indices)))),

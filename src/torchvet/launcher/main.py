@@ -7,7 +7,6 @@ import json
 import os
 import sys
 from functools import partial
-from multiprocessing import spawn
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,7 +51,7 @@ def _prepare(settings: Settings, script: Script | None = None) -> Backend:
     known = known_defects(backend, results, settings.on_cpu, say if script else lambda _: None)
     patches = Patches()
     costs, redirection = install(patches, backend, known), redirect(patches, backend, say)
-    patches.wrap(spawn, "get_preparation_data", lambda made, name: made(name) | {"torchvet": _Preparation(settings)})
+    patches.call_when_spawned(_prepare, settings)
     if script is None:
         return backend
     label, pid = parse_spec(settings.backend).label(backend.name), os.getpid()
@@ -68,16 +67,6 @@ def _prepare(settings: Settings, script: Script | None = None) -> Backend:
 
     atexit.register(close)
     return backend
-
-
-class _Preparation:
-    """A spawned process unpickles this before it imports the script."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-
-    def __reduce__(self) -> Any:
-        return _prepare, (self._settings,)
 
 
 def _show_error(show: Any, backend: Backend, kind: type[BaseException], error: BaseException, trace: Any) -> None:

@@ -16,6 +16,13 @@ from torchvet.calls.call import dtype_name
 def install(patches: Patches, backend: Backend, warn: Callable[[str], None]) -> None:
     patches.wrap(torch.autocast, "__init__", partial(_make_region, backend, warn))
     patches.wrap(torch.amp.GradScaler, "__init__", partial(_make_scaler, backend))
+    if backend.autocast_dtypes():  # `custom_fwd` asks too
+
+        def ask(original: Any, device_type: str = "cuda") -> Any:
+            return original(backend.device().type if device_type == "cuda" else device_type)
+
+        patches.wrap(torch, "is_autocast_enabled", ask)
+        patches.wrap(torch, "get_autocast_dtype", ask)
 
 
 def _make_region(
@@ -31,7 +38,10 @@ def _make_region(
     own = backend.device().type
     # Libraries switch autocast off by the type of a tensor's device, and torch refuses that for some types.
     if device_type == "cuda" or (device_type == own and not (enabled or torch.amp.is_autocast_available(own))):
-        offered, wanted = backend.autocast_dtypes(), dtype or torch.float16
+        offered = backend.autocast_dtypes()
+        wanted = dtype or (
+            torch.get_autocast_dtype(own) if offered and torch.is_autocast_enabled(own) else torch.float16
+        )
         # Without a scaler, small gradients in float16 would silently become zero.
         usable = [one for one in offered if one != torch.float16 or backend.grad_scaler()]
         dtype = wanted if wanted in usable else next(iter(usable), None)

@@ -26,6 +26,7 @@ from torchvet.calls.sources import OWN_FOLDER, is_internal, is_users
 from torchvet.errors import TorchvetError
 from torchvet.launcher import checkpoints, cuda_module, precision
 from torchvet.launcher.cuda_module import Devices
+from torchvet.workloads.batches import to_device
 from torchvet.workloads.transfer import Mover
 
 Warn = Callable[[str], None]
@@ -146,7 +147,8 @@ def _adapt_training(patches: Patches, backend: Backend, warn: Warn) -> None:
     def make_parallel(init: Any, self: nn.Module, module: nn.Module, *_: Any, **__: Any) -> None:
         warn("DataParallel needs CUDA, so the model runs on one device.")
         nn.Module.__init__(self)
-        self.module, vars(self)["device_ids"] = module, []
+        self.module, vars(self)["device_ids"] = module.cuda(), []
+        self.register_forward_pre_hook(lambda _, *inputs: to_device(inputs, backend.device()), with_kwargs=True)
 
     def leave_uncompiled(compile: Any, model: Any = None, **_: Any) -> Any:
         warn("torch.compile cannot see through the redirection, so the model runs without it.")

@@ -45,7 +45,7 @@ def install(patches: Patches, backend: Backend, known: Known) -> Costs:
     """A device with no known defects costs nothing."""
     costs = Costs()
     if known.kernels:
-        patches.enter_context(KernelRouter(backend.device(), known.kernels, costs))
+        patches.enter_everywhere(KernelRouter(backend.device(), known.kernels, costs))
     if known.functions or known.evidence.triggers:
         patches.enter_everywhere(Router(backend, known, costs, say))
     return costs

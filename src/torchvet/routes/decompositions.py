@@ -54,10 +54,12 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     dims = list(range(-len(normalized_shape), 0))
-    centred = input - input.mean(dims, keepdim=True)
+    x = input.to(torch.promote_types(input.dtype, torch.float32))  # squares overflow in float16
+    centred = x - x.mean(dims, keepdim=True)
     result = centred * ((centred * centred).mean(dims, keepdim=True) + eps).rsqrt()
     result = result if weight is None else result * weight
-    return result if bias is None else result + bias
+    result = result if bias is None else result + bias
+    return result if torch._C._is_any_autocast_enabled() else result.to(input.dtype)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial, reduce
@@ -12,12 +11,14 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from torchvet.calls import traits
+from torchvet.calls import autocast_lists, traits
 from torchvet.calls.copies import on_copies, on_the_cpu
 
 _HALVES = (torch.float16, torch.bfloat16)
-# Autocast keeps the results of these in float32.
-_KEPT_WIDE = re.compile(r"softm|loss|entropy|(?<!batch_)(?<!instance_)norm|sum|prod|exp|log|pow|kl_div")
+# The functions at the end are made of operators in the lists.
+_LOWERED = {one.partition(".")[0] for one in autocast_lists.LOWER_PRECISION.split()} | {"multi_head_attention_forward"}
+_KEPT_WIDE = {one.partition(".")[0] for one in f"{autocast_lists.FLOAT32} {autocast_lists.FLOAT32_RESULT}".split()}
+_KEPT_WIDE |= {"cross_entropy", "interpolate", "normalize", "softmin", "square", "__rpow__", "__rdiv__", "__rtruediv__"}
 
 
 class Route(NamedTuple):
@@ -71,9 +72,9 @@ def _in_float32(device: torch.device, operator: str, function: Any, args: Any, k
     narrow = reduce(torch.promote_types, dtypes[:1] if "norm" in operator else dtypes) if dtypes else torch.float32
     if operator == "to" or any(isinstance(one, torch.dtype) for one in leaves):
         narrow = torch.float32  # the call names the dtype of its result
-    elif autocast and traits.is_product(operator):
+    elif autocast and (operator in _LOWERED or traits.is_product(operator)):
         narrow = autocast
-    elif autocast and _KEPT_WIDE.search(operator):
+    elif autocast and operator.replace(".", "_") in _KEPT_WIDE:
         narrow = torch.float32
     with torch.autocast(device.type, enabled=False) if autocast else nullcontext():
         return on_copies(

@@ -30,7 +30,10 @@ class Mover:
         first: dict[int, nn.Parameter] = {}
         for name, old in before.items():
             if after[name] is not old:
-                self._successors[old] = new = first.setdefault(id(old), after[name])
+                # Another module that shares it may have been moved already.
+                earlier, moved = self._successors.get(old, after[name]), after[name]
+                is_alike = (earlier.device, earlier.dtype) == (moved.device, moved.dtype)
+                self._successors[old] = new = first.setdefault(id(old), earlier if is_alike else moved)
                 owner, _, attribute = name.rpartition(".")
                 setattr(module.get_submodule(owner), attribute, new)
         for optimizer in self._optimizers:

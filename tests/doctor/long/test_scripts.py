@@ -45,6 +45,10 @@ with open("log.txt", "a") as log: log.write("more")
 assert Path("log.txt").read_text() == "old" + "more" * (epoch + 1)
 shutil.rmtree("runs/old", ignore_errors=True)
 assert sorted(os.listdir("runs")) == ["last.pt", "new"]
+assert [one.name for one in Path("runs").glob("*.pt")] == ["last.pt"]
+torch.jit.script(nn.ReLU()).save("best.pt"); shutil.copy2("runs/last.pt", "best.pt"); torch.load("best.pt", mmap=True)
+os.symlink(os.path.abspath("kept"), f"link{epoch}"); torch.save(0, f"link{epoch}/model.pt")
+os.chdir("runs/new"); Path("../../log.txt").read_text(); Path("note").write_text("new"); os.chdir("../..")
 """
 
 
@@ -65,7 +69,9 @@ def examine(project, *options, backend="sim", fault="", source=TRAINING, **chang
 
 
 def test_a_long_script_is_stopped_and_the_users_files_stay_as_they_were(project):
-    files = {project.write(name, "old"): b"old" for name in ("best.pt", "log.txt", "runs/old/model.pt")}
+    files = {
+        project.write(name, "old"): b"old" for name in ("best.pt", "log.txt", "runs/old/model.pt", "kept/model.pt")
+    }
     run = examine(project, epoch=SAVING)
     assert_healthy(run)
     assert "The script was stopped" in run.output and "of validation" in run.output and "best.pt" in run.output
@@ -146,3 +152,32 @@ def test_a_script_that_never_uses_the_device_is_no_pass(project):
 )
 def test_a_script_that_cannot_start_anywhere_is_bad_input(project, source, words):
     assert_one_clear_message(examine(project, source=source), words)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        TRAINING.replace(
+            "for epoch in",
+            "with torch.no_grad():\n    for x in torch.ones(300, 4):\n        model(x.cuda())\nfor epoch in",
+        ),
+        f"import threading\none = threading.Thread(target=exec, args=({TRAINING!r}, {{}}))\none.start()\none.join()",
+        TRAINING.replace("total = 0", "batches = iter(loader)\n    [next(batches) for _ in range(30)]"),
+    ],
+    ids=["after a long rollout", "in a thread", "with whole epochs"],
+)
+def test_training_is_found(project, source):
+    finding = the_finding(examine(project, fault="gradient-is-one-percent-off", source=source))
+    assert finding["measured"]["operator"] == "aten.softplus_backward.default"
+
+
+def test_a_script_that_is_stopped_inside_autocast_is_healthy(project):
+    source = """
+        import torch
+        x, model = torch.ones(4, 4).cuda(), torch.nn.Linear(4, 4).cuda()
+        x @ x
+        with torch.no_grad(), torch.autocast("cuda"):
+            while True:
+                model(x)
+    """
+    assert_healthy(examine(project, source=source))

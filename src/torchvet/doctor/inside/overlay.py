@@ -6,26 +6,40 @@ import builtins
 import errno
 import io
 import os
+import pkgutil
 import shutil
 import stat
 import sys
+import tarfile
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
 from functools import partial
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from torchvet.backend.patches import Patches
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 # Downloads and compiled kernels go there, and are worth keeping.
 _CACHES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "KERAS_HOME")
-_READERS = ("stat", "lstat", "access", "scandir", "readlink")
+_READERS = ("stat", "lstat", "access", "readlink", "chdir", "listxattr", "getxattr")
+_CHANGERS = ("chmod", "utime", "truncate", "setxattr")
+# These go to the file from native code: each with the place and the keyword of its path.
+_NATIVE_WRITERS = {
+    "torch:save": (1, "f"),
+    "torch.jit:ScriptModule.save": (1, "f"),
+    "torch.jit:RecursiveScriptModule.save": (1, "f"),
+    "safetensors.torch:save_file": (1, "filename"),
+    "safetensors.numpy:save_file": (1, "filename"),
+    "tokenizers:Tokenizer.save": (1, "path"),
+}
+_NATIVE_READERS = {
+    "torch:load": (0, "f"),
+    "torch.jit:load": (0, "f"),
+    **{f"safetensors{part}:safe_open": (0, "filename") for part in ("", ".torch", ".numpy")},
+}
 # The events that Python announces before it changes a file, and how many of their first arguments are paths.
 _CHANGES = {"open": 1, "os.remove": 1, "os.rmdir": 1, "os.truncate": 1, "os.rename": 2}
 _lstat, _open = os.lstat, builtins.open
@@ -52,35 +66,38 @@ class Overlay:
         patches.set(sys, "dont_write_bytecode", True)
         wrappers: list[tuple[Any, str, Callable[..., Any]]] = [
             *((owner, "open", self._open) for owner in (builtins, io)),
-            *((os, name, partial(_with_path, self._to_read, 0, "path")) for name in _READERS),
-            *((os, name, partial(_with_path, self._to_change, 0, "path")) for name in ("chmod", "utime", "truncate")),
-            *((os, name, partial(_with_path, self._to_write, 1, "dst")) for name in ("symlink", "link")),
+            (tarfile, "bltn_open", self._open),
+            *((os, name, partial(_with_path, self._to_read, 0, "path")) for name in _READERS if hasattr(os, name)),
+            *((os, name, partial(_with_path, self._to_change, 0, "path")) for name in _CHANGERS if hasattr(os, name)),
+            *((os, name, partial(_with_path, self._to_name, 1, "dst")) for name in ("symlink", "link")),
             *((os, name, self._remove) for name in ("remove", "unlink", "rmdir")),
             *((os, name, self._rename) for name in ("rename", "replace")),
             (shutil, "rmtree", self._remove),
             (os, "open", self._open_descriptor),
             (os, "mkdir", self._make_folder),
+            (os, "scandir", self._scan),
             (os, "listdir", self._list),
-            # These go to the file from native code.
-            (torch, "save", partial(_with_path, self._to_write, 1, "f")),
-            (torch.jit.ScriptModule, "save", partial(_with_path, self._to_write, 1, "f")),
         ]
-        if find_spec("safetensors"):
-            package, for_torch = import_module("safetensors"), import_module("safetensors.torch")
-            wrappers.append((for_torch, "save_file", partial(_with_path, self._to_write, 1, "filename")))
-            wrappers += [
-                (one, "safe_open", partial(_with_path, self._to_read, 0, "filename")) for one in (package, for_torch)
-            ]
+        for functions, change in ((_NATIVE_WRITERS, self._to_write), (_NATIVE_READERS, self._to_read)):
+            for path, place in functions.items():
+                owner, _, name = path.replace(":", ".").rpartition(".")
+                if find_spec(path.partition(".")[0].partition(":")[0]):
+                    wrappers.append((pkgutil.resolve_name(owner), name, partial(_with_path, change, *place)))
         for owner, name, wrapper in wrappers:
             patches.wrap(owner, name, partial(_unless_relative_to_a_folder, wrapper))
         sys.addaudithook(self._refuse_other_changes)
+        patches.call_when_spawned(_install_again, self._root.parent)
 
     def _protected(self, path: Any) -> str:
         """The absolute path, or nothing if it may be written."""
         if not isinstance(path, str | bytes | os.PathLike) or not (name := os.fsdecode(path)):
             return ""
         is_a_device = name == os.devnull or name.startswith("\\\\.\\")
-        return "" if is_a_device or (full := _folder(name)).startswith(self._free) else full[:-1]
+        full, root = _folder(name), _folder(self._root)
+        if full.startswith(root) and not os.path.isabs(name):  # noqa: PTH117 - the script has moved into a new folder
+            inner = full.removeprefix(root)
+            full = inner.replace(os.sep, f":{os.sep}", 1) if sys.platform == "win32" else os.sep + inner
+        return "" if is_a_device or full.startswith(self._free) else full[:-1]
 
     def _mirror(self, full: str) -> str:
         return str(self._root / full.replace(":", "").lstrip("\\/"))
@@ -90,13 +107,17 @@ class Overlay:
             return path
         mirror = self._mirror(full)
         is_removed = _folder(full).startswith(tuple(self._removed))
-        # A folder that both have is the user's. Only `listdir` shows what is new in it.
+        # A folder that both have is the user's. Listing it shows what is new too.
         is_new = _kind(mirror) and not (_kind(mirror) == stat.S_IFDIR and _kind(full))
-        return mirror if is_new or is_removed else path
+        return mirror if is_new or is_removed else path if _folder(path) == _folder(full) else full
 
-    def _to_write(self, path: Any, *, keeps: bool = False) -> Any:
+    def _to_write(self, path: Any, *, keeps: bool = False, follows: bool = True) -> Any:
         if not (full := self._protected(path)):
             return path
+        # A link that the script has made may lead to the user's files.
+        real = Path(full).resolve() if follows else Path(full).parent.resolve() / Path(full).name
+        if not (full := self._protected(real)):
+            return real
         if not Path(full).parent.is_dir():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
         mirror = Path(self._mirror(full))
@@ -113,6 +134,9 @@ class Overlay:
     def _to_change(self, path: Any) -> Any:
         return self._to_write(path, keeps=True)
 
+    def _to_name(self, path: Any) -> Any:
+        return self._to_write(path, follows=False)
+
     def _open(self, original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if not kwargs.get("opener"):  # which goes through `os.open`
             file = self._to_write(file, keeps="w" not in mode) if set(mode) & set("wax+") else self._to_read(file)
@@ -126,12 +150,19 @@ class Overlay:
         current = self._to_read(path)
         return original(current if _kind(current) else self._to_write(path), *args, **kwargs)
 
+    def _scan(self, original: Any, path: Any = ".") -> Any:
+        if not (self._written or self._removed) or not (full := self._protected(path)) or isinstance(path, bytes):
+            return original(path)
+        mirror = self._mirror(full)
+        places = [self._to_read(path), *[mirror] * (_kind(mirror) == stat.S_IFDIR)]
+        entries: dict[str, Any] = {}
+        for place in places:
+            # Of a folder that both have, the user's own entry stays.
+            entries |= {one.name: one for one in list(original(place)) if not (one.name in entries and one.is_dir())}
+        return _Entries(one for name, one in entries.items() if _kind(self._to_read(Path(full, name))))
+
     def _list(self, original: Any, path: Any = ".") -> Any:
-        names, full = original(self._to_read(path)), self._protected(path)
-        if not full or isinstance(path, bytes):
-            return names
-        names += original(mirror) if _kind(mirror := self._mirror(full)) == stat.S_IFDIR else []
-        return [name for name in dict.fromkeys(names) if _kind(self._to_read(Path(full, name)))]
+        return [one.name for one in os.scandir(path)] if self._protected(path) else original(path)
 
     def _remove(self, original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
         if not (full := self._protected(path)):
@@ -145,8 +176,8 @@ class Overlay:
         if full := self._protected(src):
             if Path(full).is_dir() and self._to_read(full) == full:
                 shutil.copytree(full, self._mirror(full), dirs_exist_ok=True, copy_function=self._copy_if_old)
-            src = self._to_change(src)
-        original(src, self._to_write(dst), **kwargs)
+            src = self._to_write(src, keeps=True, follows=False)
+        original(src, self._to_name(dst), **kwargs)
         self._removed |= {_folder(full)} if full else set()
 
     def _copy_if_old(self, source: str, _: str) -> None:
@@ -160,6 +191,27 @@ class Overlay:
         for path in () if is_relative_to_a_folder else args[: _CHANGES[event]]:
             if _kind(full := self._protected(path)):
                 raise PermissionError(errno.EACCES, "torchvet doctor keeps the script from changing this file", full)
+
+
+class _Entries(nullcontext):  # type: ignore[type-arg]
+    """What `os.scandir` returns."""
+
+    def __init__(self, entries: Iterable[Any]) -> None:
+        super().__init__(self)
+        self._entries = iter(list(entries))
+
+    def __iter__(self) -> _Entries:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._entries)
+
+    def close(self) -> None:
+        self._entries = iter(())
+
+
+def _install_again(scratch: Path) -> None:
+    Overlay(scratch).install(Patches())
 
 
 def _folder(path: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import time
@@ -29,6 +30,7 @@ from torchvet.doctor.inside.sites import Sites, quoted
 from torchvet.doctor.inside.tracer import JobTracer, OperatorNotes, Rescue, scripts
 from torchvet.doctor.inside.whole_calls import WholeCalls
 from torchvet.doctor.job_process import Blackbox, error_message
+from torchvet.errors import TorchvetError
 from torchvet.launcher.redirection import redirect
 from torchvet.launcher.script import Script
 from torchvet.worker.link import Link, Message, tick
@@ -38,12 +40,14 @@ from torchvet.workloads.step import BACKWARD
 # Fallbacks are watched for this many steps of each phase. Their notices take memory, and would look like a leak.
 _WATCHED_STEPS = 2
 _MOST_MODELS = 50
+# Times `--steps`, for which steps without gradients go on while training is still to come.
+_LONGEST_WAIT = 200
 
 
 def serve(link: Link, backend: Backend, request: Message) -> None:
     link.send({"serving": True})
-    link.receive()
-    _ScriptRun(link, backend, request).run()
+    start = link.receive() or {}
+    _ScriptRun(link, backend, request | start["fields"]["order"]).run()
 
 
 class _ScriptRun:
@@ -55,7 +59,7 @@ class _ScriptRun:
         self._overlay, self._sites = Overlay(link.scratch), Sites()
         self._tracer = JobTracer(backend, self._sites, lambda one: name_of(one, variables()), self._announce)
         self._tracer.on_finding = lambda: link.send({"comparison": self._tracer.comparison()})
-        self._finder = StepFinder(self, request["steps"] + _WATCHED_STEPS)
+        self._finder = StepFinder(self, request["steps"] + _WATCHED_STEPS if request["cuts_epochs"] else math.inf)
         self._whole_calls = WholeCalls(backend, self._sites, self._tracer)
         judges: list[Any] = [self._tracer, Rescue(self._tracer), self._whole_calls]
         self._modes = [OperatorNotes(CPU, self._blackbox)] if backend.device() == CPU else judges
@@ -74,7 +78,9 @@ class _ScriptRun:
         os.environ.setdefault("USE_TORCH_XLA", "0")
         patches = Patches()
         for mode in self._modes:
-            patches.enter_context(mode)
+            patches.enter_everywhere(mode, in_backward=False)
+        for name in ("spawn", "start_processes"):
+            patches.set(torch.multiprocessing, name, _refuse_processes)
         self._redirection = redirect(patches, self._backend, lambda _: None)
         self._finder.install(patches)
         self._overlay.install(patches)
@@ -114,6 +120,9 @@ class _ScriptRun:
                 "prefetch": getattr(loader, "_prefetch_factor", 0) or 0,
             }
 
+    def on_cut(self) -> None:
+        self._link.send({"was_cut": True})
+
     def on_loss(self, loss: Any) -> None:
         with suspended(self._modes):
             losses = [one for one in tree_leaves(loss) if isinstance(one, Tensor)]
@@ -144,7 +153,13 @@ class _ScriptRun:
         """Training goes on until validation has come and gone, or is unlikely to come."""
         phase = self._phases[training]
         has_validated = training and not continues and False in self._phases
-        return phase.steps >= WINDOWS * self._request["steps"] or (has_validated and phase.is_settled)
+        most = self._request["steps"] * (_LONGEST_WAIT if not training and self._awaits_training else WINDOWS)
+        return phase.steps >= most or (has_validated and phase.is_settled)
+
+    @property
+    def _awaits_training(self) -> bool:
+        """An agent may play thousands of steps before it learns."""
+        return self._finder.has_an_optimizer and not (True in self._phases and self._phases[True].is_settled)
 
     def _announce(self, operator: str) -> str:
         if os.getpid() == self._pid:
@@ -170,6 +185,8 @@ class _ScriptRun:
     def _finish(self, *, was_stopped: bool) -> NoReturn:
         with suspended([*self._modes, self._redirection]), torch.inference_mode(False), torch.enable_grad():
             self._finder.is_on = False
+            for kind in filter(torch.amp.is_autocast_available, ("cpu", self._backend.device().type)):
+                torch.set_autocast_enabled(kind, False)  # the script may be stopped inside a region
             self._watch.close()
             self._end_the_start()
             self._link.send({"comparison": self._tracer.comparison(), "seen": self._seen(was_stopped)})
@@ -200,6 +217,7 @@ class _ScriptRun:
             "written": self._overlay.files,
             "has_used_the_device": self._redirection.has_used_the_device,
             "was_stopped": was_stopped,
+            "lacks_training": was_stopped and self._finder.has_an_optimizer and True not in self._phases,
         }
 
     def _reply(self, reply: Message) -> NoReturn:
@@ -208,3 +226,7 @@ class _ScriptRun:
         self._link.receive()
         sys.stderr.flush()
         os._exit(0)
+
+
+def _refuse_processes(*_: Any, **__: Any) -> NoReturn:
+    raise TorchvetError("the doctor examines one process: call the function of one rank directly, without spawn")

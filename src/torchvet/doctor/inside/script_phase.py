@@ -51,6 +51,9 @@ class ScriptPhase:
         """`continues` says that the step before was of this phase too."""
         self._spans += [(self._began, time.monotonic())] if continues else []
         self.steps, self._run, self._runs = self.steps + 1, self._run * continues + 1, self._runs + (not continues)
+        if self.steps > WINDOWS * self._enough:  # the script goes on for its other phase
+            del self._spans[WINDOWS * self._enough :]
+            return
         gc.collect()
         if self.steps == 1:
             gc.freeze()  # makes collecting cheap
@@ -69,7 +72,7 @@ class ScriptPhase:
 
     @property
     def _window(self) -> int:
-        return max(1, self.steps // WINDOWS)
+        return max(1, min(self._enough, self.steps // WINDOWS))
 
     def _count(self) -> None:
         if self._run == _FIRST_CENSUS:

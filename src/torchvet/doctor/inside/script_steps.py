@@ -28,6 +28,7 @@ class Observer(Protocol):
     def on_activity(self, activity: str) -> None: ...
     def on_model(self, model: nn.Module) -> None: ...
     def on_batch(self, batch: Any, loader: Any, began: float) -> None: ...
+    def on_cut(self) -> None: ...
     def on_loss(self, loss: Any) -> None: ...
     def on_step(self, *, training: bool) -> None: ...
 
@@ -38,14 +39,16 @@ class StepFinder:
     So the two backward passes of a GAN are one step, and a frozen teacher inside a training step is no validation.
     """
 
-    def __init__(self, observer: Observer, longest_epoch: int) -> None:
+    def __init__(self, observer: Observer, longest_epoch: float) -> None:
         self._observer, self._longest_epoch, self._pid = observer, longest_epoch, os.getpid()
         self._activity, self._depth, self.is_on = BETWEEN, 0, True
+        self.has_an_optimizer = False
         # Where the step under way has been, for training and without gradients.
         self._places: dict[bool, set[Hashable]] = {True: set(), False: set()}
 
     def install(self, patches: Patches) -> None:
         patches.wrap(torch.autograd, "backward", self._backward)
+        patches.wrap(torch.optim.Optimizer, "__init__", self._make_optimizer)
         patches.wrap(_BaseDataLoaderIter, "__next__", self._next_batch)
         patches.enter_context(register_module_forward_pre_hook(self._enter_module))
         patches.enter_context(register_module_forward_hook(self._leave_module, always_call=True))
@@ -73,6 +76,10 @@ class StepFinder:
         is_again = place in self._places[training]
         self._places[training] = {place} if is_again else {*self._places[training], place}
         return is_again
+
+    def _make_optimizer(self, init: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        self.has_an_optimizer = True
+        init(*args, **kwargs)
 
     def _backward(self, backward: Callable[..., None], loss: Any, *args: Any, **kwargs: Any) -> None:
         if not self._is_outermost:
@@ -106,6 +113,7 @@ class StepFinder:
         if not self._is_outermost:
             return next_batch(loader)
         if loader._num_yielded >= self._longest_epoch:
+            self._observer.on_cut()
             raise StopIteration
         began, before = time.monotonic(), self._activity
         try:

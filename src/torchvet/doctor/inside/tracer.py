@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from torchvet.backend.contract import Backend
 from torchvet.backend.registry import Spec
-from torchvet.calls.call import OTHER_LAYOUTS, Call, Finding, LeftOut, Right, Wrong, made
+from torchvet.calls.call import CPU, OTHER_LAYOUTS, Call, Finding, LeftOut, Right, Wrong, made
 from torchvet.calls.copies import on_the_cpu
 from torchvet.calls.observation import observe
 from torchvet.calls.script import ScriptWriter
@@ -147,23 +147,24 @@ class JobTracer(Tracer):
     def _correct(self, result: Any, call: Call, tensors: list[Tensor]) -> Any:
         self.note_wrong(*self.found[call.operator], self._origin.site, self._origin.activity)
         policy = None if is_random(call) or call.function.is_view else self.policy_for(call)  # type: ignore[attr-defined]
-        return self._from_the_cpu(policy, call, tensors) if policy else result
+        is_a_download = isinstance(result, Tensor) and result.is_cpu
+        return self._from_the_cpu(policy, call, tensors, CPU if is_a_download else self._device) if policy else result
 
     def _recover(self, error: Exception, call: Call | None, tensors: list[Tensor]) -> Any:
         if is_out_of_memory(error) or not (call and (policy := self.policy_for(call))):
             self._unrecovered = error, self._origin
             raise error
-        result = self._from_the_cpu(policy, call, tensors)
+        result = self._from_the_cpu(policy, call, tensors, self._device)
         self._note_finding("missing" if is_refusal(error) else "raises", replace(self._origin, detail=one_line(error)))
         return result
 
-    def _from_the_cpu(self, policy: CallPolicy, call: Call, tensors: list[Tensor]) -> Any:
+    def _from_the_cpu(self, policy: CallPolicy, call: Call, tensors: list[Tensor], device: torch.device) -> Any:
         native, originals = policy.native, dict(zip(call.names, tensors, strict=True))
         for name in call.written | policy.changed:
             originals[name].copy_(native.afterwards[name])
         if native.returned and isinstance(native.result, Tensor):
             return originals[min(native.returned)]
-        return tree_map_only(Tensor, lambda one: one.to(self._device), native.result)
+        return tree_map_only(Tensor, lambda one: one.to(device), native.result)
 
 
 class Rescue(TorchFunctionMode):
