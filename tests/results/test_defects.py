@@ -88,6 +88,27 @@ def test_errors_that_follow_from_a_wrong_shape_belong_to_it(tmp_path):
     assert assessment.models["gat"]["training"].status == "does not run"
 
 
+def test_errors_go_by_the_kernel_that_they_name_and_follow_a_wrong_option(tmp_path):
+    def raises(name, words, *conditions):
+        message = f"RuntimeError: {words}"
+        return failing(f"operators::test_forward[{name}-float32]", name, *conditions, kind="raises", message=message)
+
+    memory = "Error preparing the computation: Out of memory allocating 5 bytes"
+    records = [
+        raises("svd", "Error while lowering: aten::svd, with three outputs", "empty"),
+        raises("pinverse", "Error while lowering: aten::svd, some of them", "empty"),
+        *(raises(name, f"Error while lowering: aten::{name}", "empty") for name in ("cumsum", "cumprod", "tile")),
+        *(raises(name, memory) for name in ("conv1d", "mm")),
+        raises("max_pool2d", "The shapes differ", "with:dilation"),
+        failing("operators::test_pairs[max_pool2d]", "max_pool2d", "with:dilation", "with:ceil_mode"),
+    ]
+    found = listed(write_run(tmp_path, records=records))
+    assert len(found) == 7 and [one["operators"] for one in found if len(one["checks"]) > 1] == [
+        ["max_pool2d"],
+        ["pinverse", "svd"],
+    ]
+
+
 def test_many_kernels_that_fail_on_one_layout_share_a_cause(tmp_path):
     names = ("sin", "cos", "exp", "log")
     records = [failing(f"operators::test_forward[{name}-float32]", name, "non-contiguous") for name in names]

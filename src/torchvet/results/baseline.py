@@ -231,7 +231,11 @@ class Baseline(BaseModel):
                     entry.when.insert(0, Variant(outcomes=outcomes, seen=seen, defects=defects, **pins))
                 continue
             # A check that may have several outcomes keeps the defects of the others.
-            expected.defects = sorted({*defects, *expected.defects * (is_allowed and len(expected.outcomes) > 1)})
+            known, expected.defects = (
+                expected.defects,
+                sorted({*defects, *expected.defects * (is_allowed and len(expected.outcomes) > 1)}),
+            )
+            expected.seen = seen if expected.seen and seen and known != expected.defects else expected.seen
             if is_allowed:
                 to_review += [check.id] * bool(has_more and expected.reason)
                 continue
