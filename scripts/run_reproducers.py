@@ -86,9 +86,9 @@ def named_script(backend: str, check: str) -> str:
 @click.command(help=__doc__)
 @click.argument("backend")
 @click.option("--results", type=click.Path(exists=True, path_type=Path), help="Take this run, and make no new one.")
-@click.option("-k", "part", default="", help="Only checks whose id holds this text.")
+@click.option("-k", "pattern", default="", help="Only checks whose id matches this regular expression.")
 @click.option("-v", "--verbose", is_flag=True, help="Show how each script fails.")
-def main(backend: str, results: Path | None, part: str, verbose: bool) -> None:
+def main(backend: str, results: Path | None, pattern: str, verbose: bool) -> None:
     # Here, since each child imports this file again.
     from suite import results_of
 
@@ -102,7 +102,7 @@ def main(backend: str, results: Path | None, part: str, verbose: bool) -> None:
     # torch_xla takes seconds to import, and starts no runtime until a tensor is made.
     multiprocessing.set_forkserver_preload(["torch", "click", "psutil", *(["torch_xla"] if backend == "xla" else [])])
     failures = [one for one in device.checks.values() if one.id.startswith(_SCRIPTED) and one.outcome in DEFECTS]
-    failures = [check for check in failures if part in check.id]
+    failures = [check for check in failures if re.search(pattern, check.id)]
     doubts = by_name = 0
     for check in failures:
         why, failure = doubt(check.reproducer, check.outcome)

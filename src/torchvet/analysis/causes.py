@@ -7,9 +7,8 @@ from collections.abc import Iterable
 
 from torchvet.analysis.defects import Defect, Result, Sighting
 from torchvet.results import facts
-from torchvet.results.cases import case_of
 from torchvet.results.records import Symptom
-from torchvet.results.symptoms import error_words, from_message, operator_name
+from torchvet.results.symptoms import error_words, from_message
 from torchvet.results.vocabulary import DEFECT_KINDS
 
 Key = tuple[str, ...]
@@ -39,11 +38,9 @@ def sightings_of(check: Result) -> list[Sighting]:
 
 def find_defects(checks: Iterable[Result]) -> list[Defect]:
     """The worst kind first, and within a kind the one that the most models meet."""
-    checks = list(checks)
     sightings = [one for check in checks if check.outcome != "pass" for one in sightings_of(check)]
     kernels = {one.symptom.operator: one.symptom.kernel for one in sightings if one.symptom.kernel}
-    has_subcases = any(one.symptom.subcase for one in sightings)
-    operators = {operator_name(case.operator) for one in checks if has_subcases and (case := case_of(one.id))}
+    operators = {one.symptom.operator for one in sightings if one.symptom.operator}
     causes = [_cause(one, kernels, operators) for one in sightings]
     shared = [_shared_condition(one.symptom, cause) for one, cause in zip(sightings, causes, strict=True)]
     kinds_of: dict[Key, set[Key]] = {}
@@ -79,8 +76,9 @@ def _cause(sighting: Sighting, kernels: dict[str, str], operators: set[str]) -> 
         return (words,) if _is_telling(symptom) else (words, place)
     if symptom.kind == "wrong" and not symptom.operator and re.search(r"it is \S+, not nan", symptom.message):
         return _LOST_NAN
+    # The subcases of `rng` are named after samplers, most of which have no check of calls that could fail.
     named = symptom.subcase.partition(" ")[0].removesuffix("_")
-    if symptom.kind == "wrong" and not symptom.operator and named in operators:
+    if symptom.kind == "wrong" and not symptom.operator and named and (named in operators or area == "rng"):
         return (named,)
     if symptom.kind != "wrong" or not symptom.operator:
         return (place,)

@@ -109,6 +109,7 @@ class Defect:
     def conditions(self) -> set[str]:
         """Those that all its calls share."""
         of_calls = [one.symptom for one in self.sightings if one.symptom.operator]
+        of_calls = [one for one in of_calls if one.kind == self.kind] or of_calls
         each = [set(one.conditions) for one in [one for one in of_calls if one.narrowed] or of_calls]
         if not each:
             return set()

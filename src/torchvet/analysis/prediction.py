@@ -50,6 +50,8 @@ class Hit(NamedTuple):
     kind: str
     layer: str
     call: str
+    # Whether every call that was seen to meet the defect's conditions went wrong.
+    is_certain: bool = True
 
 
 @dataclass
@@ -62,9 +64,9 @@ class Prediction:
 
     @property
     def verdict(self) -> Verdict:
-        """A model that does not run gives no wrong answer, so that comes first."""
-        if self.hits:
-            return "wrong" if all(one.kind == "wrong" for one in self.hits) else "does-not-run"
+        """A model that does not run gives no wrong answer, so that comes first, unless it is less certain."""
+        if hits := [one for one in self.hits if one.is_certain] or self.hits:
+            return "wrong" if all(one.kind == "wrong" for one in hits) else "does-not-run"
         return "unknown" if self.uncovered else "right"
 
 
@@ -108,7 +110,10 @@ class Evidence:
                 if is_met is None:
                     prediction.doubts.append(Hit(trigger.title, trigger.kind, layer, line))
                 elif is_met:
-                    hits.setdefault(trigger.title, (place, Hit(trigger.title, trigger.kind, layer, line)))
+                    # The check of a trait has many layers, and this model may have none of those that failed.
+                    is_certain = call.operator not in TRAITS and not self._exceptions(call.operator, trigger)
+                    if trigger.title not in hits or is_certain > hits[trigger.title][1].is_certain:
+                        hits[trigger.title] = place, Hit(trigger.title, trigger.kind, layer, line, is_certain)
             if not is_covered:
                 prediction.uncovered[line] = layer
         prediction.hits = [hit for _, hit in sorted(hits.values())]
@@ -137,15 +142,23 @@ class Evidence:
     def _meets(self, call: Facts, trigger: Trigger) -> bool | None:
         """None if the evidence is divided.
 
-        A right call that meets the conditions shows that they are not all. Then the nearest call decides.
+        A right call that meets the conditions shows that they are not all. Then the nearest call decides. But if many
+        were silently wrong, and some with the very facts of right ones, the cause lies elsewhere and no call is safe.
         """
         if not call.meets(trigger.conditions):
             return False
-        right = [one for one in self._right.get(call.operator, ()) if one.meets(trigger.conditions)]
-        if not (right and trigger.calls):
+        if not ((right := self._exceptions(call.operator, trigger)) and trigger.calls):
             return True
-        to_right, to_failed = _distance(call, right), _distance(call, map(facts.parse, trigger.calls))
-        return None if to_right == to_failed else to_failed < to_right
+        failed = list(map(facts.parse, trigger.calls))
+        to_right, to_failed = _distance(call, right), _distance(call, failed)
+        if to_failed < to_right:
+            return True
+        is_unexplained = trigger.kind == "wrong" and 2 * len(failed) >= len(right) and {*failed} & {*right}
+        return None if to_right == to_failed or is_unexplained else False
+
+    def _exceptions(self, operator: str, trigger: Trigger) -> list[Facts]:
+        """The right calls that meet the trigger's conditions."""
+        return [one for one in self._right.get(operator, ()) if one.meets(trigger.conditions)]
 
 
 def _distance(call: Facts, others: Iterable[Facts]) -> float:

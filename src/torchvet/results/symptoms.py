@@ -42,6 +42,8 @@ _SPELLINGS = {
     "clamp": "clip",
     "transpose": "swapaxes swapdims",
     "movedim": "moveaxis",
+    "linalg.inv": "inverse",
+    **{f"linalg.{name}": name for name in ("det", "slogdet", "matrix_power")},
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
 _USUAL_NAMES = {other: name for name, others in _SPELLINGS.items() for other in others.split()}

@@ -227,6 +227,24 @@ def _geometry() -> Lines:
     )
 
 
+def _preparation() -> Lines:
+    """What comes before and between layers: bytes of images, padded series, and batches of any length."""
+    pixels = torch.randint(256, (4, 3, 80, 80), dtype=torch.uint8)
+    series, norm = _leaf((2, 300, 3)).mT, nn.BatchNorm1d(3)
+    tables = [_leaf((rows, 3)) for rows in (48, 128, 512, 2048, 8192, _ROWS)]
+    images = [_leaf((2, 3, side, side)).detach() for side in (8, 16, 32, 64)]
+    return lambda: (
+        (pixels / 255, pixels.float(), pixels.permute(0, 2, 3, 1), pixels.flip(-1), pixels[:2], pixels > 127),
+        [
+            functional.pad(one, (2, 2), mode)
+            for one in (series, series.detach(), series.contiguous())
+            for mode in ("replicate", "reflect", "circular")
+        ],
+        [(norm(one), one.norm(dim=-1), one.std(0, unbiased=False)) for one in tables],
+        [functional.batch_norm(one, torch.zeros(3), torch.ones(3), *torch.rand(2, 3), training=True) for one in images],
+    )
+
+
 def _optimizers() -> Lines:
     kinds: list[Callable[..., optim.Optimizer]] = [optim.Adagrad, optim.Adadelta, optim.Adamax, optim.NAdam]
     kinds += [optim.RAdam, optim.AdamW, partial(optim.Adam, amsgrad=True, weight_decay=0.1)]
@@ -251,6 +269,7 @@ GROUPS: dict[str, Callable[[], Lines]] = {
     "packing": _packing,
     "signals": _signals,
     "geometry": _geometry,
+    "preparation": _preparation,
     "optimizers": _optimizers,
 }
 
