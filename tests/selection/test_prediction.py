@@ -77,8 +77,22 @@ def test_what_was_not_tried_is_never_right(line):
 
 def test_where_a_defects_conditions_are_not_all_the_nearest_call_decides():
     right, failed, both = "pad dtype=float32 rank=2", "pad dtype=float32 rank=5", "pad dtype=float32 rank=3"
-    evidence = Evidence([Trigger("pad", "wrong", "pad", [], [failed, both])], [right, both])
+    others = [f"{right} over={length}" for length in (64, 256, 1024)]
+    evidence = Evidence([Trigger("pad", "wrong", "pad", [], [failed, both])], [right, both, *others])
     assert [evidence.predict({line: ""}).verdict for line in (right, failed, both)] == ["right", "wrong", "unknown"]
+
+
+def test_no_call_is_right_where_facts_do_not_explain_a_common_wrong_answer():
+    right, both = "batch_norm dtype=float32 rank=4 over=4096", "batch_norm dtype=float32 rank=4"
+    evidence = Evidence([Trigger("batch_norm", "wrong", "batch_norm", [], [both])], [right, both])
+    assert evidence.predict({right: ""}).verdict == "unknown"
+
+
+def test_a_certain_wrong_answer_comes_before_an_error_that_has_exceptions():
+    elu, near, far = "elu dtype=float32", "mm dtype=float32 rank=2", "mm dtype=float16 rank=2"
+    triggers = [Trigger("elu", "wrong", "elu", [], [elu]), Trigger("mm", "raises", "mm", [], [near])]
+    verdicts = [Evidence(triggers, right).predict({elu: "", near: ""}).verdict for right in ([far], [])]
+    assert verdicts == ["wrong", "does-not-run"]
 
 
 def test_tied_weights_count_where_moving_a_model_unties_them():
