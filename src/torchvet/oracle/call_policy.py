@@ -257,10 +257,15 @@ class CallPolicy(Policy):
     @cached_property
     def _as_rounded(self) -> dict[str, Tensor]:
         """The CPU's answers in the device's precision, also where the expected ones were computed in float32."""
-        found = dict(self.expected)
+        found, call = dict(self.expected), self.original
+        if (half := self._autocast) and self._entry in ("lstm", "gru"):
+            # The CPU's autocast does not round their gates, and a device's does.
+            call = replace(
+                call.with_tensors(lambda one: one.to(half) if one.is_floating_point() else one), autocast=None
+            )
         if self.call is not self.original:
             with suppress(Exception):
-                found |= self.answers(observe(self.original, CPU))
+                found |= self.answers(observe(call, CPU))
         return {name: widen(values) for name, values in found.items()}
 
     @cached_property
