@@ -54,6 +54,7 @@ def commands():
             for flag in parameter.opts if isinstance(parameter, click.Option) else ["ARGUMENT"]:
                 repeats = parameter.multiple or parameter.nargs == -1
                 yield f"{name} {flag}" + " (flag)" * getattr(parameter, "is_flag", False) + " (repeats)" * repeats
+                yield from [f"{name} {flag}"] * repeats  # what may come several times may come once
                 yield from (f"{name} {flag} {choice}" for choice in getattr(parameter.type, "choices", ()))
         yield f"{name} requires {sum(one.required for one in command.params)} parameters"
 
