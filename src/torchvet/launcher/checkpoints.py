@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from torchvet.backend.contract import Backend
 from torchvet.backend.patches import Patches
+from torchvet.backend.redirect import Redirect
 from torchvet.calls.copies import names_device
-from torchvet.calls.redirect import Redirect
 from torchvet.workloads.transfer import on_host, with_tensors
 
 

@@ -19,9 +19,9 @@ from torch.utils.data import DataLoader
 from torchvet.backend.contract import Backend
 from torchvet.backend.features import has_fused_optimizers
 from torchvet.backend.patches import Patches
+from torchvet.backend.redirect import Redirect
 from torchvet.calls.call import CPU, dtype_name
 from torchvet.calls.copies import names_device, on_the_cpu
-from torchvet.calls.redirect import Redirect
 from torchvet.calls.sources import OWN_FOLDER, is_internal, is_users
 from torchvet.errors import TorchvetError
 from torchvet.launcher import checkpoints, cuda_module, precision

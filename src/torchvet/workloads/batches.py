@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchvet.calls.redirect import Redirect
+from torchvet.backend.redirect import Redirect
 
 
 @singledispatch
