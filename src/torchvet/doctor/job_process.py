@@ -156,7 +156,7 @@ class JobProcess:
         if self.worker.child is None:
             _create_blackbox(self._blackbox)
             self.timeline.restart()
-        more = {"loop": {"steps": self.subject.steps}, "start": {"cuts_epochs": self.cuts_epochs}}
+        more: dict[str, Message] = {"loop": {"steps": self.subject.steps}, "start": {"cuts_epochs": self.cuts_epochs}}
         request = RunPhase(order | more.get(order["do"], {}))
         try:
             with self.timeline.following(self.worker.running()):

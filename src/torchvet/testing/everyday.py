@@ -241,7 +241,10 @@ def _preparation() -> Lines:
             for mode in ("replicate", "reflect", "circular")
         ],
         [(norm(one), one.norm(dim=-1), one.std(0, unbiased=False)) for one in tables],
-        [functional.batch_norm(one, torch.zeros(3), torch.ones(3), *torch.rand(2, 3), training=True) for one in images],
+        [
+            functional.batch_norm(one, torch.zeros(3), torch.ones(3), torch.rand(3), torch.rand(3), True)
+            for one in images
+        ],
     )
 
 
