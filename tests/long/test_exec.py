@@ -60,7 +60,9 @@ def test_a_traceback_has_none_of_our_frames(project):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signal")
 def test_ctrl_c_ends_it_by_the_signal(project):
     script = project.write("train.py", "import time", "print('ready', flush=True)", "time.sleep(300)")
-    with project.start("-m", "torchvet", "exec", "--backend", "cpu", "--", script) as process:
+    # A shell ignores the signal for all that it runs in the background.
+    heeding = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with project.start("-m", "torchvet", "exec", "--backend", "cpu", "--", script, **heeding) as process:
         next(line for line in process.stdout if line == "ready\n")
         process.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt" in process.stdout.read() and process.wait() == -signal.SIGINT
