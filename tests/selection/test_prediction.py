@@ -82,6 +82,12 @@ def test_where_a_defects_conditions_are_not_all_the_nearest_call_decides():
     assert [evidence.predict({line: ""}).verdict for line in (right, failed, both)] == ["right", "wrong", "unknown"]
 
 
+def test_a_shorter_right_call_does_not_excuse_a_long_one():
+    trigger = Trigger("linear", "wrong", "linear", ["over=16384"], ["linear dtype=float32 over=65535"])
+    evidence = Evidence([trigger], ["linear dtype=float32 with:bias over=16384"])
+    assert evidence.predict({"linear dtype=float32 with:bias over=65535": ""}).verdict == "wrong"
+
+
 def test_no_call_is_right_where_facts_do_not_explain_a_common_wrong_answer():
     right, both = "batch_norm dtype=float32 rank=4 over=4096", "batch_norm dtype=float32 rank=4"
     evidence = Evidence([Trigger("batch_norm", "wrong", "batch_norm", [], [both])], [right, both])

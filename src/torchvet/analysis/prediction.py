@@ -149,6 +149,10 @@ class Evidence:
             return False
         if not ((right := self._exceptions(call.operator, trigger)) and trigger.calls):
             return True
+        # Where length is a condition, a shorter call that was right shows nothing, however alike it is.
+        longest = max(facts.length_of(one.words) for one in right)
+        if facts.length_of(trigger.conditions) and facts.length_of(call.words) > longest:
+            return True
         failed = list(map(facts.parse, trigger.calls))
         to_right, to_failed = _distance(call, right), _distance(call, failed)
         if to_failed < to_right:
