@@ -110,7 +110,7 @@ def test_filling_the_memory_shows_the_curve(project):
 
 @pytest.mark.parametrize(
     ("job", "fault", "slow", "part", "cause"),
-    [("starts_slowly", "", 11, "first batch", "job"), ("healthy", "slow-first-update", 8, "first step", "backend")],
+    [("starts_slowly", "", 11, "first batch", "job"), ("healthy", "slow-first-update", 6, "first step", "backend")],
 )
 def test_a_slow_start_names_its_part(project, job, fault, slow, part, cause):
     finding = the_finding(examine(project, job, f"--slow={slow}", fault=fault))
