@@ -13,7 +13,8 @@ from torchvet.integrations.transformers import Trainer, generate, pipeline
 torch.manual_seed(0)
 config = transformers.GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=2, initializer_range=0.5, use_cache=True)
 config.update({"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0, "bos_token_id": 0, "eos_token_id": None})
-model = transformers.GPT2LMHeadModel(config)
+transformers.GPT2LMHeadModel(config).save_pretrained("start")
+model = transformers.GPT2LMHeadModel.from_pretrained("start")  # only a loaded model asks for kernels from the Hub
 data = [{"input_ids": row, "labels": row} for row in torch.randint(16, (8, 6))]
 
 

@@ -12,3 +12,21 @@ def test_training_resuming_generating_and_pipelines_agree_with_the_cpu(project, 
     environment = {"TORCHVET_SIM_PROFILE": profile, "HF_HUB_OFFLINE": "1"}
     run = project.python(Path(__file__).with_name("in_transformers.py"), "sim", env=environment)
     assert run.status == 0 and "all agree" in run.output, run.output
+
+
+@needs_sim
+def test_a_loaded_model_trains_under_exec(project):
+    project.write(
+        "train.py",
+        """
+import torch, transformers
+
+config = transformers.GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+transformers.GPT2LMHeadModel(config).save_pretrained("start")
+model, tokens = transformers.AutoModelForCausalLM.from_pretrained("start").cuda().train(), torch.tensor([[1, 2]]).cuda()
+model(tokens, labels=tokens).loss.backward()
+print("gradient on", model.lm_head.weight.grad.device.type)
+""",
+    )
+    run = project.torchvet("exec", "--backend=sim", "--", "train.py", env={"HF_HUB_OFFLINE": "1"})
+    assert run.status == 0 and "gradient on sim" in run.output, run.output

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from torchvet.backend.loader import device_name, get_backend
 from torchvet.backend.registry import parse_spec
 from torchvet.errors import BAD_INPUT, TorchvetError, is_refusal, refused_operator
+from torchvet.extras import keep_frameworks_off_the_device
 from torchvet.launcher.script import Script, own_traceback
 from torchvet.launcher.start import Settings
 from torchvet.results.text import on_one_line
@@ -39,7 +40,7 @@ def main() -> None:
 
 def _prepare(settings: Settings, script: Script | None = None) -> Backend:
     """Without a script, this is a process that the script has spawned."""
-    os.environ.setdefault("USE_TORCH_XLA", "0")  # or transformers and Accelerate would take xla, whatever is asked for
+    keep_frameworks_off_the_device()
     backend = get_backend(settings.backend)
     # They import torch, which had to wait for the adapter's environment.
     from torchvet.backend.patches import Patches

@@ -22,7 +22,10 @@ def load(name: str, size: int) -> Workload:
         raise TorchvetError("it needs transformers: pip install transformers") from error
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     kinds = [getattr(transformers, one) for one in config.architectures or () if hasattr(transformers, one)]
-    model = (*kinds, transformers.AutoModel)[0].from_pretrained(name, trust_remote_code=False).float()
+    # Kernels from the Hub are code too, and serve only the devices that transformers knows.
+    model = (
+        (*kinds, transformers.AutoModel)[0].from_pretrained(name, trust_remote_code=False, use_kernels=False).float()
+    )
     return Workload(model, [_batch(model, 2 * size)], _loss, torch.optim.AdamW)
 
 

@@ -31,6 +31,7 @@ from torchvet.doctor.inside.tracer import JobTracer, OperatorNotes, Rescue, scri
 from torchvet.doctor.inside.whole_calls import WholeCalls
 from torchvet.doctor.job_process import Blackbox, error_message
 from torchvet.errors import TorchvetError
+from torchvet.extras import keep_frameworks_off_the_device
 from torchvet.launcher.redirection import redirect
 from torchvet.launcher.script import Script
 from torchvet.worker.link import Link, Message, tick
@@ -75,7 +76,7 @@ class _ScriptRun:
         self._is_finite = True
 
     def run(self) -> NoReturn:
-        os.environ.setdefault("USE_TORCH_XLA", "0")
+        keep_frameworks_off_the_device()
         patches = Patches()
         for mode in self._modes:
             patches.enter_everywhere(mode, in_backward=False)

@@ -50,9 +50,10 @@ def pipeline(*arguments: Any, backend: Named = "auto", **options: Any) -> Any:
 
 
 def _move(model: Any, backend: Backend) -> None:
+    from torchvet.integrations.transformers.moving import moving
     from torchvet.workloads.transfer import Mover
 
-    with Mover().moving(model):
+    with moving(model, backend.device(), Mover()):
         model.to(backend.device())
 
 

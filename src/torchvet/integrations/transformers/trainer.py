@@ -14,6 +14,7 @@ from torchvet.backend.features import has_fused_optimizers
 from torchvet.integrations.accelerate import make_accelerator
 from torchvet.integrations.accelerate.environment import own_device
 from torchvet.integrations.devices import Named, loaded, named_index
+from torchvet.integrations.transformers.moving import moving
 from torchvet.workloads.transfer import on_host
 
 
@@ -48,7 +49,7 @@ class Trainer(transformers.Trainer):
         self._accelerator = make_accelerator(self._backend, **self._accelerator_options)
 
     def _move_model_to_device(self, model: nn.Module, device: torch.device) -> None:
-        with self.accelerator.mover.moving(model):
+        with moving(model, device, self.accelerator.mover):
             super()._move_model_to_device(model, device)
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
