@@ -312,11 +312,18 @@ def tutorials(session: nox.Session, backend: str) -> None:
     session.run("python", "scripts/run_tutorials.py", backend, *session.posargs)
 
 
+@nox.session(name="cost-accuracy")
+@nox.parametrize("backend", ["lazy", "vulkan", "xla"])
+def cost_accuracy(session: nox.Session, backend: str) -> None:
+    """Compare the cost model with timing 15 models that it never saw, as in `-- RESULTS` of a bench on this machine."""
+    install(session, backend if backend in EXTRAS else "")
+    session.run("python", "scripts/cost_accuracy.py", backend, *session.posargs)
+
+
 @nox.session(name="exec-overhead")
 def exec_overhead(session: nox.Session) -> None:
     """Time steps of distilgpt2 and resnet18 with and without `exec`, as in `-- RESULTS`."""
-    install(session)
-    session.install("timm", "transformers")
+    install(session, "transformers")
     session.run("python", "scripts/exec_overhead.py", *session.posargs)
 
 

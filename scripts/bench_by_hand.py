@@ -1,4 +1,4 @@
-"""Run the default bench on a real backend, and compare its step times with those of a plain loop.
+"""Bench the four small models on a real backend, and compare its step times with those of a plain loop.
 
 A shared machine's speed drifts within seconds. So in the bench's second and third process, another process times
 the plain loop just before and just after each rung. Then "auto" must take the CPU for each ladder's largest rung.
@@ -24,20 +24,20 @@ from suite import results_of, run_torchvet
 from torchvet.analysis.speedup import ROUNDS
 from torchvet.backend.registry import Spec
 from torchvet.bench.measurement import BenchRunner
-from torchvet.bench.plan import Plan
+from torchvet.bench.plan import MODELS, Plan
 from torchvet.bench.run import open_results
 from torchvet.bench.size_sweep import Rung
 from torchvet.results.records import BenchRecord
 from torchvet.worker.limits import Limits
 
 AGREEMENT = 0.15
-MOST_SECONDS = 130
+_BUDGET, MOST_SECONDS = 100, 130
 # The module whose `mark_step` ends a step, on backends that record graphs.
 GRAPH_MODULES = {"lazy": "torch._lazy", "xla": "torch_xla.core.xla_model"}
 
 
 def by_hand(backend: str, workload: str, size: int) -> float:
-    from plain_loop import seconds_a_step
+    from plain_loop import start
 
     import torchvet
     from torchvet.workloads.models import BUILDERS
@@ -46,7 +46,7 @@ def by_hand(backend: str, workload: str, size: int) -> float:
     end_step: Callable[[], object] = (
         import_module(GRAPH_MODULES[backend]).mark_step if backend in GRAPH_MODULES else int
     )
-    return seconds_a_step(BUILDERS[workload](size), device, seconds=0.3, end_step=end_step)
+    return start(BUILDERS[workload](size), device, end_step)(0.3)
 
 
 class Companion:
@@ -69,7 +69,7 @@ class Companion:
 
 
 def default_bench(backend: str, companion: Companion, out: Path) -> list[BenchRecord]:
-    plan, runner = Plan.of(), BenchRunner(Spec(backend), Limits.of())
+    plan, runner = Plan.of(MODELS, budget=_BUDGET), BenchRunner(Spec(backend), Limits.of())
     if not runner.record.available:
         raise click.ClickException(runner.record.reason)
     records = list(runner.measure(plan.ladders({}), plan, companion))

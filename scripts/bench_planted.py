@@ -39,9 +39,9 @@ class Planted(torchvet.Backend):
 
 def true_costs(job: Any) -> dict[str, float]:
     import torch
-    from plain_loop import seconds_a_step
+    from plain_loop import start
 
-    return {place: seconds_a_step(job, torch.device(place), seconds=0, end_step=int) for place in ("cpu", "sim")}
+    return {place: start(job, torch.device(place), int)(0) for place in ("cpu", "sim")}
 
 
 def truths(env: Mapping[str, str], adapter: str) -> tuple[dict[str, int], list[tuple[str, str, dict[str, float]]]]:
@@ -69,7 +69,8 @@ def is_met(costs: str, folder: Path) -> bool:
     # The clock is planted, so more threads would only compete for the cores.
     env = {COSTS_VARIABLE: costs, "TORCHVET_HOME": str(folder), "OMP_NUM_THREADS": "1"}
     adapter, out = folder / "planted.py", folder / "bench.jsonl"
-    records = results_of("bench", f"--backend={adapter}", "--budget=3000", env=env, out=out).benches.values()
+    options = [f"--backend={adapter}", "--budget=3000", *(f"--workload={name}" for name in MODELS)]
+    records = results_of("bench", *options, env=env, out=out).benches.values()
     run_torchvet("rules", folder / "check.jsonl", out, env=env)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         crossovers, choices = pool.apply(truths, (env, str(adapter)))

@@ -1,4 +1,4 @@
-"""What `torchvet exec` adds to a training step of pretrained models: with no defect that applies, and with one.
+"""What `torchvet exec` adds to a training step of real models: with no defect that applies, and with one.
 
 The device is the CPU, on which a step is shortest for our overhead. Steps with and without it take turns in one
 process. The defects are those of a real backend's results, with or without one that the model meets.
@@ -24,11 +24,11 @@ from torchvet.results.reader import merge, read_runs
 from torchvet.routes.api import install
 from torchvet.routes.known import Known
 from torchvet.selection.step_calls import step_calls
-from torchvet.workloads import hugging_face
+from torchvet.workloads import loader
 from torchvet.workloads.step import Place, StepRunner
 
 # For each model, an operator that it calls often.
-_MODELS = {"distilbert/distilgpt2": "layer_norm", "timm/resnet18.a1_in1k": "relu"}
+_MODELS = {"hf:distilbert/distilgpt2": "layer_norm", "resnet18": "relu"}
 _GOALS = {"no defect applies": 1.05, "one applies": 1.3}
 _ROUNDS, _STEPS = 5, 2
 
@@ -60,7 +60,7 @@ def main(results: Path) -> None:
     backend, known = torchvet.get_backend("cpu"), evidence_of(merge(read_runs([results], click.echo)))
     missed = False
     for name, operator in _MODELS.items():
-        workload = hugging_face.load(name, 1)
+        workload = loader.build(name, 1)
         [batch], runner = workload.train_data, StepRunner.of(workload, Place(CPU), training=True)
         prediction = known.predict(step_calls(workload, [batch], CPU, training=True))
         met = {one.title for one in (*prediction.hits, *prediction.doubts)}

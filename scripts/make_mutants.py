@@ -18,7 +18,7 @@ import torch
 from mutants import mutant
 from record_models import load_sim
 from zoo import scenarios
-from zoo.architectures import HELD_OUT
+from zoo.held_out import HELD_OUT
 
 # For each operator: the facts about each of its calls, and the effects that would change its result.
 Calls = dict[str, dict[frozenset[str], list[str]]]

@@ -19,7 +19,7 @@ from pathlib import Path
 import click
 import psutil
 
-MOST_RATIO = 1.5
+MOST_RATIO = 1.2
 MOST_MEMORY = 1.5e9
 
 

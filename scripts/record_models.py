@@ -13,7 +13,6 @@ import click
 import torch
 from torch.utils._pytree import tree_leaves
 from zoo import fitting, scenarios
-from zoo.architectures import SHIPPED
 
 from torchvet import sim
 from torchvet.calls import traits
@@ -23,6 +22,7 @@ from torchvet.calls.recorder import Recorder, key_of
 from torchvet.results.cases import RECORDED_PATH
 from torchvet.sim import profiles
 from torchvet.testing import recorded
+from torchvet.workloads.zoo.architectures import SHIPPED
 
 Recordings = dict[str, list[CallSpec]]
 

@@ -6,6 +6,7 @@ Each prints its losses or tokens. Run it in the backend's own environment, on a 
 from __future__ import annotations
 
 import math
+import os
 import re
 import subprocess
 import sys
@@ -35,6 +36,7 @@ def results_of(command: list[str]) -> tuple[list[float], str]:
     "--models", type=click.Path(exists=True, resolve_path=True), help="A folder with a model for each script."
 )
 def main(backend: str, results: tuple[str, ...], pattern: str, models: str | None) -> None:
+    os.environ["USE_TORCH_XLA"] = "0"  # or transformers would not run on the CPU beside torch-xla
     scripts, agreed = [one for one in sorted(_FOLDER.glob("*.py")) if re.search(pattern, one.stem)], 0
     options = [f"--backend={backend}", *(f"--results={one}" for one in results)]
     for script in scripts:

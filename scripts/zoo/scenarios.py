@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from zoo.architectures import Architecture, Batch
+from torchvet.workloads.zoo.architectures import Architecture, Batch
 
 # What runs inside one is recorded.
 Recording = Callable[[], AbstractContextManager[object]]

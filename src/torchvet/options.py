@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torchvet.results.vocabulary import AREAS, CONDITIONS, LEVELS, MODES, PRECISIONS, TIERS
 
-DEFAULT_BUDGET = 100.0
+DEFAULT_BUDGET = 300.0
 
 
 class Option(NamedTuple):

@@ -14,19 +14,23 @@ def test_training_resuming_generating_and_pipelines_agree_with_the_cpu(project, 
     assert run.status == 0 and "all agree" in run.output, run.output
 
 
-@needs_sim
-def test_a_loaded_model_trains_under_exec(project):
+@pytest.mark.parametrize("backend", [pytest.param("sim", marks=needs_sim), "lazy"])
+def test_a_loaded_model_trains_and_is_saved_under_exec(project, backend):
     project.write(
         "train.py",
         """
-import torch, transformers
+import safetensors.torch, torch, transformers
 
 config = transformers.GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
 transformers.GPT2LMHeadModel(config).save_pretrained("start")
 model, tokens = transformers.AutoModelForCausalLM.from_pretrained("start").cuda().train(), torch.tensor([[1, 2]]).cuda()
 model(tokens, labels=tokens).loss.backward()
 print("gradient on", model.lm_head.weight.grad.device.type)
+model.save_pretrained("end")
+safetensors.torch.save_file({"head": model.lm_head.weight.detach()}, "head.safetensors")
+saved = transformers.AutoModelForCausalLM.from_pretrained("end").lm_head.weight
+assert saved.equal(model.lm_head.weight.cpu()) and saved.equal(safetensors.torch.load_file("head.safetensors")["head"])
 """,
     )
-    run = project.torchvet("exec", "--backend=sim", "--", "train.py", env={"HF_HUB_OFFLINE": "1"})
-    assert run.status == 0 and "gradient on sim" in run.output, run.output
+    run = project.torchvet("exec", f"--backend={backend}", "--", "train.py", env={"HF_HUB_OFFLINE": "1"})
+    assert run.status == 0 and f"gradient on {backend}" in run.output, run.output

@@ -5,14 +5,13 @@ Selection imports this, so it needs neither pydantic nor the reader.
 
 from __future__ import annotations
 
-import base64
 import json
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from torchvet.analysis.packing import pack, unpack
 from torchvet.results import facts
 from torchvet.results.facts import Facts
 
@@ -78,16 +77,12 @@ class Evidence:
     right: list[str]
 
     def packed(self) -> str:
-        return base64.b64encode(zlib.compress(json.dumps([self.triggers, self.right]).encode(), 9)).decode()
+        return pack([self.triggers, self.right])
 
     @classmethod
     def unpacked(cls, text: str) -> Evidence:
         """Raises `ValueError` for text that `packed` did not write."""
-        try:
-            triggers, right = json.loads(zlib.decompress(base64.b64decode(text)))
-            return cls([Trigger(*one) for one in triggers], right)
-        except (zlib.error, TypeError) as error:
-            raise ValueError(str(error)) from error
+        return unpack(text, lambda parts: cls([Trigger(*one) for one in parts[0]], parts[1]))
 
     def updated_by(self, new: Evidence, *, has_models: bool) -> Evidence:
         """A trigger stays until a run with the built-in models has had each of its calls right."""

@@ -5,16 +5,20 @@ The first process checks each answer and finds how far to climb. The others time
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from torchvet.analysis.cost_fit import fit_costs
 from torchvet.analysis.speedup import PROCESSES
 from torchvet.backend.registry import Spec
-from torchvet.bench.plan import BUILT_IN, Ladder, Plan, TimeRung
-from torchvet.bench.size_sweep import Rung, Sweep, record_of
-from torchvet.results.records import BackendRecord, BenchRecord
+from torchvet.bench.call_sweep import time_calls
+from torchvet.bench.plan import BUILT_IN, CountWork, Ladder, Plan, TimeRung
+from torchvet.bench.size_sweep import Rung, Sweep, record_of, seconds_for_a_first_rung
+from torchvet.results.records import BackendRecord, BenchRecord, TimedCall, WorkFields
+from torchvet.results.vocabulary import CALLS
 from torchvet.worker.limits import Limits
 from torchvet.worker.link import Message
 from torchvet.worker.supervisor import Died
@@ -22,6 +26,8 @@ from torchvet.worker.worker import Worker, WorkerLost, explain
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 _DEFECTS = ("wrong", "crash", "timeout")
+# Of the budget.
+_SHARE_OF_CALLS, _SHARE_OF_REAL_MODELS = 0.35, 0.35
 
 # Told of each rung as it begins, and of the number of the process.
 Progress = Callable[[Rung, int], None]
@@ -37,13 +43,17 @@ class BenchRunner:
         self._worker = Worker(spec, limits, "torchvet.bench.worker_main:serve", **request)
         self.spec, self.record = spec, known or self._worker.probe().record
         self._worker.record, self.place = self.record, self.record.backend
+        self._began, self._timed_calls = 0.0, list[TimedCall]()
 
     def measure(
         self, ladders: Sequence[Ladder], plan: Plan, progress: Progress = lambda rung, process: None
     ) -> Iterator[BenchRecord]:
         """Each rung's record, as soon as its last process has timed it."""
-        sweeps, written = [Sweep(ladder) for ladder in ladders], set()
+        sweeps, written = [Sweep(ladder) for ladder in ladders if ladder.workload != CALLS], set()
+        sweeps.sort(key=lambda sweep: plan.is_default and sweep.ladder.is_real)
+        self._began, self._timed_calls = time.monotonic(), []
         try:
+            yield from self._time_calls([one for one in ladders if one.workload == CALLS], plan, bool(sweeps), progress)
             self._scout(sweeps, plan, progress)
             for process in range(2, PROCESSES + 1):
                 self.close()
@@ -66,24 +76,75 @@ class BenchRunner:
     def close(self) -> None:
         self._worker.close()
 
-    def _scout(self, sweeps: Sequence[Sweep], plan: Plan, progress: Progress) -> None:
-        """The cheapest rung comes next, so that the ladders share the budget. A first rung is never left out."""
-        began = time.monotonic()
-        while rising := [sweep for sweep in sweeps if not sweep.stopped]:
-            sweep = min(rising, key=Sweep.seconds_for_next)
-            if sweep.rungs and plan.budget:
-                repeat = self._worker.start_seconds + sum(
-                    rung.seconds_to_repeat for one in sweeps for rung in one.rungs
+    def _time_calls(
+        self, ladders: Sequence[Ladder], plan: Plan, shares: bool, progress: Progress
+    ) -> Iterator[BenchRecord]:
+        for number, ladder in enumerate(ladders, start=1):
+            progress(Rung(ladder, None), 1)
+            seconds = (plan.budget or math.inf) * (_SHARE_OF_CALLS if shares else 1) * number / len(ladders)
+            self._timed_calls += (timed := time_calls(self._worker, ladder.precision, self._began + seconds))
+            if timed:
+                yield BenchRecord(
+                    backend=self.record.backend,
+                    device=self.record.device,
+                    workload=CALLS,
+                    size=1,
+                    mode=ladder.mode,
+                    precision=ladder.precision,
+                    verdict="inconclusive",
+                    timed_calls=timed,
                 )
-                promised = time.monotonic() - began + (PROCESSES - 1) * repeat
-                # Checking the answer costs about half as much again as timing it.
-                if promised + (PROCESSES + 0.5) * sweep.seconds_for_next() > plan.budget:
-                    sweep.stopped = "budget"
-                    continue
-            rung = sweep.next_rung()
-            progress(rung, 1)
-            self._time(rung)
-            sweep.judge(stops_when_decisive=plan.stops_when_decisive)
+        self.close()  # or the models' cold starts would find the libraries set up
+
+    def _scout(self, sweeps: Sequence[Sweep], plan: Plan, progress: Progress) -> None:
+        """By default the small models come first, and leave a share of the budget to the real ones."""
+        budget = plan.budget or math.inf
+        real = [one for one in sweeps if plan.is_default and one.ladder.is_real]
+        small = [one for one in sweeps if one not in real]
+        self._climb(small, sweeps, budget * (1 - _SHARE_OF_REAL_MODELS * bool(real)), plan, progress)
+        for sweep in real:
+            if self._fits(sweeps, budget, 0) and self._fits(sweeps, budget, self._seconds_for_first(sweep.ladder)):
+                self._time_next(sweep, plan, progress)
+            else:
+                sweep.stopped = "budget"
+        for sweep in small if real else ():
+            sweep.stopped = None if sweep.stopped == "budget" else sweep.stopped
+        self._climb(sweeps, sweeps, budget, plan, progress)
+
+    def _climb(
+        self, chosen: Sequence[Sweep], every: Sequence[Sweep], budget: float, plan: Plan, progress: Progress
+    ) -> None:
+        """The cheapest rung comes next, so that the ladders share the budget. A first rung is never left out."""
+        while rising := [sweep for sweep in chosen if not sweep.stopped]:
+            sweep = min(rising, key=Sweep.seconds_for_next)
+            if sweep.rungs and not self._fits(every, budget, sweep.seconds_for_next()):
+                sweep.stopped = "budget"
+            else:
+                self._time_next(sweep, plan, progress)
+
+    def _fits(self, sweeps: Sequence[Sweep], budget: float, seconds: float) -> bool:
+        """Whether a rung that takes `seconds` in each process does."""
+        repeat = self._worker.start_seconds + sum(rung.seconds_to_repeat for one in sweeps for rung in one.rungs)
+        promised = time.monotonic() - self._began + (PROCESSES - 1) * repeat
+        # Checking the answer costs about half as much again as timing it.
+        return promised + (PROCESSES + 0.5) * seconds <= budget
+
+    def _seconds_for_first(self, ladder: Ladder) -> float:
+        """By the cost model, since one step of a real model can take minutes on a slow device."""
+        costs = fit_costs(self._timed_calls, [])
+        try:
+            work = WorkFields(**self._worker.ask(CountWork(ladder.workload, ladder.mode, 1), cold=True)).as_work()
+        except (Died, WorkerLost):
+            self._worker.kill()
+            return math.inf
+        if not (estimate := costs.estimate(work, ladder.precision)):
+            return math.inf
+        return seconds_for_a_first_rung(estimate.cpu_seconds, estimate.device_seconds, estimate.cold_start)
+
+    def _time_next(self, sweep: Sweep, plan: Plan, progress: Progress) -> None:
+        progress(rung := sweep.next_rung(), 1)
+        self._time(rung)
+        sweep.judge(stops_when_decisive=plan.stops_when_decisive)
 
     def _time(self, rung: Rung) -> None:
         """Add a sample to the rung, or its failure."""
@@ -103,7 +164,9 @@ class BenchRunner:
         known = rung.samples[0] if rung.samples else {}
         state = {"on_device": True, "work": known.get("work"), "needs": known.get("work", {}).get("memory")}
         is_first = rung.size == rung.ladder.sizes[0]
-        request = TimeRung(*rung.ladder[:3], rung.size, is_first, known.get("cpu_dtype"), self.record.total_memory)
+        request = TimeRung(
+            *rung.ladder[:3], rung.size, is_first, known.get("cpu_dtype"), self.record.total_memory, rung.traces
+        )
         try:
             # A first step may compile kernels for minutes.
             is_cold = is_first or self._worker.child is None

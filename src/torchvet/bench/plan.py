@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 from torchvet.errors import TorchvetError
 from torchvet.options import DEFAULT_BUDGET
-from torchvet.results.vocabulary import HUGGING_FACE, MODES, PRECISIONS, PRIMITIVE
+from torchvet.results.vocabulary import CALLS, HUGGING_FACE, MODES, PRECISIONS, PRIMITIVE
 from torchvet.worker.link import Message, Request
 
 MODELS = ("mlp", "cnn", "transformer", "lstm")
+# Real models that need no other package, each with the mode in which the default bench times it.
+REAL_MODELS = {"nbeats": "training", "resnet18": "training", "minilm": "training", "distilgpt2": "inference"}
+_BATCH_FACTORS = (1, 4, 16, 64, 256)
 _DOUBLING = tuple(2**power for power in range(11))
 # The largest rung of each model needs tens of gigabytes.
 _SIZES = {
@@ -21,6 +24,7 @@ _SIZES = {
     "cnn": _DOUBLING[:10],
     "transformer": _DOUBLING[:10],
     "lstm": _DOUBLING[:10],
+    "elementwise": _DOUBLING[:6],
     "dataloader": (1, 4, 16),
 }
 _PRIMITIVE_SIZES = {
@@ -31,6 +35,7 @@ _PRIMITIVE_SIZES = {
     "download": (1, 16, 256),
 }
 BUILT_IN = (*_SIZES, *_PRIMITIVE_SIZES)
+_DEFAULT = (CALLS, *MODELS, "elementwise", *REAL_MODELS)
 FULL_BUDGET = 1800.0
 
 
@@ -46,6 +51,56 @@ class Ladder(NamedTuple):
     def is_primitive(self) -> bool:
         return self.mode == PRIMITIVE
 
+    @property
+    def is_real(self) -> bool:
+        return is_real(self.workload)
+
+
+def real_models() -> list[str]:
+    from torchvet.results.cases import recorded_cases
+
+    architectures = (case.partition("-")[0] for case in recorded_cases())
+    return [name for name in dict.fromkeys([*REAL_MODELS, *architectures]) if name not in BUILT_IN]
+
+
+def is_real(workload: str) -> bool:
+    """Whether it is a model that people use, with a batch that grows with the size."""
+    return workload.startswith(HUGGING_FACE) or workload in real_models()
+
+
+class Series(NamedTuple):
+    """One sample of the cost model, in one pass, at each of its sizes."""
+
+    name: str
+    backward: bool
+    levels: int
+
+
+@dataclass
+class ListCalls(Request[Message]):
+    """Answered by a list of each `Series`, as "series"."""
+
+
+@dataclass
+class TimeCall(Request[Message]):
+    """Answered by the fields of a `TimedCall`, or by none if the call raises."""
+
+    name: str
+    backward: bool
+    level: int
+    precision: str
+    # Of "cpu" and "device".
+    sides: list[str]
+
+
+@dataclass
+class CountWork(Request[Message]):
+    """Answered by the fields of a `Work`."""
+
+    workload: str
+    mode: str
+    size: int | None
+
 
 @dataclass
 class TimeRung(Request[Message]):
@@ -57,6 +112,8 @@ class TimeRung(Request[Message]):
     # What the first process chose. That process gets None, and also checks the answer.
     cpu_dtype: str | None
     total_memory: int | None
+    # Whether a small built-in model is still judged operator by operator.
+    traces: bool = True
 
 
 class Plan(NamedTuple):
@@ -68,6 +125,9 @@ class Plan(NamedTuple):
     # Seconds for each backend.
     budget: float | None
     stops_when_decisive: bool
+    # Whether the user named no workload. Then a real model is timed only if it fits the budget.
+    is_default: bool = False
+    has_default_mode: bool = False
 
     @classmethod
     def of(
@@ -83,29 +143,41 @@ class Plan(NamedTuple):
         if budget is not None and not 0 < budget < float("inf"):
             raise TorchvetError(f"a budget must be a positive number of seconds, not {budget:g}")
         return cls(
-            workloads=tuple(dict.fromkeys(map(_checked, workloads))) or (BUILT_IN if full else MODELS),
+            workloads=tuple(dict.fromkeys(map(_checked, workloads))) or _default_workloads(sizes, full),
             modes=tuple(dict.fromkeys(modes)) or (MODES if full else MODES[:1]),
             precisions=tuple(dict.fromkeys(precisions)) or (PRECISIONS if full else PRECISIONS[:1]),
             sizes=() if sizes is None else _parse_sizes(sizes),
             budget=budget or (None if sizes else FULL_BUDGET if full else DEFAULT_BUDGET),
             stops_when_decisive=not (full or sizes),
+            is_default=not workloads,
+            has_default_mode=not (workloads or modes or full),
         )
 
     @property
     def own_workloads(self) -> list[str]:
-        return [name for name in self.workloads if name not in BUILT_IN]
+        """Those that may be broken, or lack a package."""
+        return [name for name in self.workloads if name not in (*BUILT_IN, *_DEFAULT)]
 
     def ladders(self, sizing: dict[str, str]) -> list[Ladder]:
         """`sizing` says of each of the user's workloads whether its size is `none`, `optional` or `required`."""
         ladders = []
         for name in self.workloads:
-            sizes: tuple[int | None, ...] = self.sizes or _SIZES.get(name) or _PRIMITIVE_SIZES.get(name) or _DOUBLING
-            if sizing.get(name) == "none" or (sizing.get(name) == "optional" and not self.sizes):
+            usual = _SIZES.get(name) or _PRIMITIVE_SIZES.get(name) or (_BATCH_FACTORS if is_real(name) else _DOUBLING)
+            sizes: tuple[int | None, ...] = self.sizes or usual
+            if name == CALLS or sizing.get(name) == "none" or (sizing.get(name) == "optional" and not self.sizes):
                 sizes = (None,)
-            modes = (PRIMITIVE,) if name in _PRIMITIVE_SIZES else self.modes
+            modes = (REAL_MODELS[name],) if self.has_default_mode and name in REAL_MODELS else self.modes
+            modes = (PRIMITIVE,) if name in (CALLS, *_PRIMITIVE_SIZES) else modes
             precisions = PRECISIONS[:1] if name in _PRIMITIVE_SIZES and name != "matmul" else self.precisions
             ladders += [Ladder(name, mode, precision, sizes) for mode in modes for precision in precisions]
         return ladders
+
+
+def _default_workloads(sizes: str | None, full: bool) -> tuple[str, ...]:
+    """The sizes that a user gives are those of the small models, and may be far too large for the others."""
+    if sizes:
+        return tuple(name for name in (BUILT_IN if full else MODELS) if name != "elementwise")
+    return tuple(dict.fromkeys((*_DEFAULT, *(BUILT_IN if full else ()))))
 
 
 def _parse_sizes(text: str) -> tuple[int, ...]:
@@ -116,15 +188,16 @@ def _parse_sizes(text: str) -> tuple[int, ...]:
 
 
 def _checked(name: str) -> str:
-    if name.lower() in BUILT_IN:
+    known = (*BUILT_IN, CALLS, *real_models())
+    if name.lower() in known:
         return name.lower()
     if name.startswith(HUGGING_FACE):
         return name
     if ".py" not in name.lower():
-        near = difflib.get_close_matches(name.lower(), BUILT_IN, n=1)
+        near = difflib.get_close_matches(name.lower(), known, n=1)
         hint = f" Did you mean {near[0]}?" if near else ""
         raise TorchvetError(
-            f"unknown workload {name!r}.{hint} Give one of {', '.join(BUILT_IN)}, FILE.py:FUNC or hf:NAME."
+            f"unknown workload {name!r}.{hint} Give one of {', '.join(known)}, FILE.py:FUNC or hf:NAME."
         )
     return job_file(name)
 

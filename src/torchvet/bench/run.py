@@ -14,9 +14,9 @@ from torchvet.bench.plan import Ladder, Plan
 from torchvet.bench.size_sweep import Rung, workload_label
 from torchvet.report import sentences
 from torchvet.report.terminal import speed_table
-from torchvet.results.records import BackendRecord, BenchRecord
+from torchvet.results.records import BackendRecord, BenchRecord, WorkFields
 from torchvet.results.text import anonymous
-from torchvet.results.vocabulary import Work
+from torchvet.results.vocabulary import CALLS, Work
 from torchvet.results.writer import ResultsWriter
 from torchvet.runner.scheduler import Lane, Scheduler
 from torchvet.worker.limits import Limits
@@ -104,6 +104,7 @@ def bench_backend(lane: BenchLane, ladders: Sequence[Ladder], plan: Plan, say: S
         line = f"  process {process} of {PROCESSES}: {name}" + (
             f", size {rung.size}" * (process == 1 and bool(rung.size))
         )
+        line = f"  single calls, {rung.ladder.precision}" if rung.ladder.workload == CALLS else line
         if line != shown:
             say(shown := line)
 
@@ -111,14 +112,18 @@ def bench_backend(lane: BenchLane, ladders: Sequence[Ladder], plan: Plan, say: S
     possible = supported(ladders, lane.record)
     if len(possible) < len(ladders):
         say(f"  {lane.place} has no autocast, so that precision is left out.")
-    if possible:
-        yield from lane.measure(possible, plan, show)
+    left_out = dict.fromkeys(one.workload for one in possible if plan.is_default and one.is_real)
+    for record in lane.measure(possible, plan, show) if possible else ():
+        left_out.pop(record.workload, None)
+        yield record
+    if left_out:
+        say(f"  The budget was too small for {', '.join(left_out)}. Name them with --workload, or raise --budget.")
 
 
 def inspect(name: str, size: int | None, mode: str, limits: Limits, *, step: bool) -> tuple[str, Work]:
     """Whether the workload's function takes a size, and its work. With `step`, a real step must succeed too."""
     sizing, work = dry_run("torchvet.bench.worker_main:try_workload", limits, name, size, mode == "training", step)
-    return sizing, Work(*work)
+    return sizing, WorkFields(**work).as_work()
 
 
 def checked_ladders(plan: Plan, limits: Limits) -> list[Ladder]:

@@ -17,7 +17,17 @@ from torchvet.worker.link import Message
 
 # Steps that each side takes on a rung, in one process.
 _STEPS = ROUNDS + 4
-_FIRST_SAMPLE = ("cpu_threads", "cpu_dtype", "device_dtype", "unit", "work")
+_MOST_TRACING = 2.0  # seconds
+_FIRST_SAMPLE = (
+    "cpu_threads",
+    "cpu_dtype",
+    "device_dtype",
+    "unit",
+    "work",
+    "batch_size",
+    "length",
+    "first_token_seconds",
+)
 
 
 @dataclass
@@ -29,6 +39,7 @@ class Rung:
     failure: Message | None = None
     # What the first process spent on it.
     seconds: float = 0.0
+    traces: bool = True
 
     def times(self, side: str) -> list[float]:
         return [seconds for sample in self.samples for seconds in sample[f"{side}_times"]]
@@ -52,7 +63,7 @@ class Sweep:
     stopped: Stop | None = None
 
     def next_rung(self) -> Rung:
-        self.rungs.append(Rung(self.ladder, self.ladder.sizes[len(self.rungs)]))
+        self.rungs.append(Rung(self.ladder, self.ladder.sizes[len(self.rungs)], traces=self.traces))
         return self.rungs[-1]
 
     def seconds_for_next(self) -> float:
@@ -60,12 +71,17 @@ class Sweep:
         if not self.rungs:
             return 0.0
         last = self.rungs[-1]
-        most = ((self.ladder.sizes[len(self.rungs)] or 1) / (last.size or 1)) ** 3
+        most = ((self.ladder.sizes[len(self.rungs)] or 1) / (last.size or 1)) ** (1 if self.ladder.is_real else 3)
         added = 0.0
         for side in ("cpu", "device"):
             growth = 2 * last.step(side) / self.rungs[-2].step(side) if len(self.rungs) > 1 else most
             added += _STEPS * last.step(side) * (min(most, max(2.0, growth)) - 1)
         return last.seconds_to_repeat + added
+
+    @property
+    def traces(self) -> bool:
+        """A device that compiles each operator for each new shape would spend the whole budget on that."""
+        return all(one.samples[0].get("tracing_seconds", 0) < _MOST_TRACING for one in self.rungs if one.samples)
 
     def judge(self, *, stops_when_decisive: bool) -> None:
         """Note why the rung just measured is the last, if it is."""
@@ -107,6 +123,11 @@ def record_of(backend: BackendRecord, rung: Rung, sweep: Sweep, first_sweep: Swe
         stopped=sweep.stopped if rung is sweep.rungs[-1] else None,
         **fields,
     )
+
+
+def seconds_for_a_first_rung(cpu_step: float, device_step: float, cold_start: float) -> float:
+    """In one process."""
+    return _STEPS * (cpu_step + device_step) + cold_start
 
 
 def workload_label(name: str) -> str:

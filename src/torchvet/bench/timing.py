@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from statistics import median
 from typing import Any, Protocol
 
 import psutil
@@ -91,9 +92,13 @@ class Stopwatch:
             if done >= self._least - 1 and self.last_step > _STEADY * before:
                 break
 
-    def time_round(self) -> None:
-        seconds, steps = self._time(_ROUND_SECONDS)
+    def time_round(self, at_least: float = _ROUND_SECONDS) -> None:
+        seconds, steps = self._time(at_least)
         self.times.append(seconds / steps)
+
+    def cold_seconds(self) -> float:
+        """What the warm-up took beyond as many timed steps."""
+        return max(0.0, self.warm_up_seconds - self.warm_up_steps * median(self.times))
 
     def _time(self, at_least: float) -> tuple[float, int]:
         with self.side.place.modes():

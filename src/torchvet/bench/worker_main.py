@@ -13,10 +13,12 @@ from typing import Any
 
 import torch
 
+from torchvet.analysis.speedup import ROUNDS
 from torchvet.backend.contract import Backend
 from torchvet.backend.modes import without_backend_modes
 from torchvet.bench import timing
-from torchvet.bench.plan import TimeRung
+from torchvet.bench.call_timing import all_series, time_call
+from torchvet.bench.plan import CountWork, ListCalls, TimeCall, TimeRung, is_real
 from torchvet.bench.timing import PRIMITIVES, Repeater, Steps, Stopwatch, take_turns
 from torchvet.calls.call import CPU, dtype_name
 from torchvet.errors import TorchvetError, is_out_of_memory, one_line
@@ -28,11 +30,13 @@ from torchvet.worker.link import Link, Message
 from torchvet.worker.worker_main import cpu_works
 from torchvet.workloads.batches import stranded, tensors_in, to_device
 from torchvet.workloads.estimate import estimate
+from torchvet.workloads.generation import Generation, throughput
 from torchvet.workloads.loader import blaming, build, first_batches, sizing_of
 from torchvet.workloads.models import BUILDERS
 from torchvet.workloads.reference import StepReference
 from torchvet.workloads.step import BACKWARD, WAIT, Place, StepRunner
 from torchvet.workloads.workload import Workload, initialise
+from torchvet.workloads.zoo.jobs import REAL_BUILDERS
 
 _MOST_BATCHES = 4
 _CATCHING_UP = 30.0  # seconds
@@ -65,7 +69,25 @@ def serve(link: Link, backend: Backend, request: Message) -> None:
             release()
         return fields
 
-    link.serve({TimeRung: time_rung})
+    def time_one_call(order: TimeCall) -> Message:
+        try:
+            return time_call(backend, order)
+        except Exception:
+            return {}
+
+    link.serve(
+        {
+            TimeRung: time_rung,
+            ListCalls: lambda _: {"series": all_series()},
+            TimeCall: time_one_call,
+            CountWork: _work_of,
+        }
+    )
+
+
+def _work_of(order: CountWork) -> Message:
+    with without_backend_modes():
+        return try_workload(order.workload, order.size, order.mode == "training", step=False)[1]
 
 
 class _Rung:
@@ -80,6 +102,7 @@ class _Rung:
         # In the first process: the CPU's step, and the batches whose every operator is judged.
         self._reference: StepReference | None = None
         self._traced: list[Any] = []
+        self._first_batch: Any = None
         self._place = Place.of(backend, order.precision)
 
     def measure(self) -> Message:
@@ -89,12 +112,13 @@ class _Rung:
         device, cpu = self._primitives() if self._name in PRIMITIVES else self._models()
         take_turns(device, cpu)
         if isinstance(device.side, Steps) and isinstance(cpu.side, Steps):
+            self._time_the_first_token(device.side)
             self._judge(device.side, cpu.side)
         return {
             "device_times": device.times,
             "cpu_times": cpu.times,
             "device_dtype": dtype_name(self._place.autocast or torch.float32),
-            "warm_up": max(0.0, device.warm_up_seconds - device.warm_up_steps * median(device.times)),
+            "warm_up": device.cold_seconds(),
             "cpu_dtype": dtype_name(cpu.side.place.autocast or torch.float32),
             "checking_seconds": self._checking_seconds,
         }
@@ -130,6 +154,8 @@ class _Rung:
             workload = build(self._name, self._order.size)
             held = _distinct(first_batches(workload, _MOST_BATCHES, training=self._training))
             initialise(workload, held[0])
+        self._first_batch = held[0]
+        self.facts |= throughput(held[0]) if is_real(self._name) else {}
         if self._order.cpu_dtype is None:
             with self._on_the_cpu("a step on the CPU"), self._checking():
                 _, work = estimate([workload], held[0], training=self._training)
@@ -137,21 +163,36 @@ class _Rung:
                 self._link.send({"needs": work.memory, "work": self.facts["work"]})
                 self._require_room(work)
                 self._reference = StepReference(workload, held[0], training=self._training)
-                self._traced = (
-                    held if self._order.is_first or self._name not in BUILDERS or work.flops <= _MOST_TRACED else []
-                )
+                self._traced = held if self._is_traced(work) else []
         device = self._start_device(workload, held)
         with self._on_the_cpu("a step on the CPU"):
             cpu = _fastest(*(Stopwatch(self._steps(workload, held, place)) for place in self._cpu_places()))
         return device, cpu
+
+    def _is_traced(self, work: Work) -> bool:
+        if self._name in BUILDERS:
+            return self._order.is_first or (self._order.traces and work.flops <= _MOST_TRACED)
+        return self._name not in REAL_BUILDERS
+
+    def _time_the_first_token(self, side: Steps) -> None:
+        """Only the first process does, and so it counts as checking."""
+        if self._reference and isinstance(batch := self._first_batch, Generation):
+            with self._checking():
+                watch = Stopwatch(Steps(side.runner, [batch.first_token()]))
+                watch.warm_up()
+                for _ in range(ROUNDS):
+                    watch.time_round()
+            self.facts["first_token_seconds"] = median(watch.times)
 
     def _judge(self, device: Steps, cpu: Steps) -> None:
         is_finite = device.has_finite_loss()
         del device.runner, device.outputs  # a large model fits the device only once
         if self._reference:
             with self._checking():
+                began = time.monotonic()
                 for batch in self._traced:
                     self._reference.judge_calls(self._backend, self._place, batch)
+                self.facts["tracing_seconds"] = time.monotonic() - began
                 self._reference.judge_step(self._backend, self._place)
         if is_finite:
             return
@@ -231,7 +272,7 @@ def _distinct(batches: list[Any]) -> list[Any]:
     return list(reversed(by_shapes.values())) if len(by_shapes) > 1 else batches[:1]
 
 
-def try_workload(name: str, size: int | None, training: bool, step: bool) -> tuple[str, Work]:
+def try_workload(name: str, size: int | None, training: bool, step: bool) -> tuple[str, Message]:
     """On the CPU, so that a fault in it ends a run before any work."""
     sizing = sizing_of(name)
     workload = build(name, size or (1 if sizing == "required" else None))
@@ -241,4 +282,4 @@ def try_workload(name: str, size: int | None, training: bool, step: bool) -> tup
         initialise(workload, batch)
         if step:
             StepReference(workload, batch, training=training)
-        return sizing, estimate([workload], batch, training=training)[1]
+        return sizing, estimate([workload], batch, training=training)[1]._asdict()

@@ -49,18 +49,24 @@ def run(backends: tuple[str, ...], level: str | None, jobs: int | None, out: Pat
     for line in found.notice:
         click.echo(line)
     ladders = checked_ladders(plan, limits)
-    names = [str(spec) for spec in found.specs]
+    names, before = [str(spec) for spec in found.specs], _modified(checks)
     status = run_checks(names, unasked=found.unasked, level=level, jobs=jobs, out=checks, **chosen)
-    if status in (ExitCode.INTERRUPTED, ExitCode.INTERNAL_ERROR, ExitCode.USAGE_ERROR):
+    if status in (ExitCode.INTERNAL_ERROR, ExitCode.USAGE_ERROR) or _modified(checks) == before:
         raise SystemExit(status)
-    results = [checks]
-    if runners := rivals(found.specs, backends, limits):
-        for runner in runners:
-            runner.record.demonstration = found.is_demonstration
-        bench_status = run_benchmarks(runners, ladders, plan, benches, click.echo)
-        status = status or (0 if found.is_demonstration else bench_status)
-        results.append(benches)
-    write_rules(results, None)
+    results, before = [checks], _modified(benches)
+    try:
+        if status != ExitCode.INTERRUPTED and (runners := rivals(found.specs, backends, limits)):
+            for runner in runners:
+                runner.record.demonstration = found.is_demonstration
+            bench_status = run_benchmarks(runners, ladders, plan, benches, click.echo)
+            status = status or (0 if found.is_demonstration else bench_status)
+    except KeyboardInterrupt:
+        status = ExitCode.INTERRUPTED
+    results += [benches] * (_modified(benches) != before)
+    if status == ExitCode.INTERRUPTED:
+        click.echo('The run was cut short, so the rules for "auto" stay as they were.')
+    else:
+        write_rules(results, None)
     matrix = write_report(results, out)
     rest = [
         f"All defects, with scripts: {command_line(['torchvet', 'defects', str(checks)])}",
@@ -70,13 +76,19 @@ def run(backends: tuple[str, ...], level: str | None, jobs: int | None, out: Pat
     raise SystemExit(status)
 
 
+def _modified(path: Path) -> int | None:
+    """A file of an earlier run must not pass for this one's."""
+    return path.stat().st_mtime_ns if path.exists() else None
+
+
 @click.command()
 @options.declared(BACKEND, *BENCH, RAY, *LIMITS)
 @options.out(options.RESULTS_FOLDER / "bench.jsonl", "The results file.", "FILE")
 def bench(backends: tuple[str, ...], out: Path, ray: str | None, **chosen: Any) -> None:
     """Time workloads against the CPU.
 
-    By default it looks for the size from which the device trains faster, in under two minutes a backend.
+    By default it looks for the size from which the device trains faster, and times single calls and real
+    models, in about five minutes a backend.
     """
     from torchvet.bench.run import checked_ladders, rivals, run_benchmarks
     from torchvet.results.writer import require_results_path

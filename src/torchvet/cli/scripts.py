@@ -7,18 +7,21 @@ from typing import Any
 
 import click
 
-from torchvet.bench.plan import job_file
+from torchvet.bench.plan import is_real, job_file
 from torchvet.cli import options
 from torchvet.errors import TorchvetError
 from torchvet.launcher.script import Script
 from torchvet.options import LIMITS
-from torchvet.results.vocabulary import HUGGING_FACE, MODES, PRECISIONS
+from torchvet.results.vocabulary import MODES, PRECISIONS
 
 STEPS = 54
+_ONE_BACKEND = click.option(
+    "--backend", required=True, metavar="B", help="A name (xpu), a name and index (dml:1), or a .py file."
+)
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
-@click.option("--backend", required=True, metavar="B", help="A name (xpu), a name and index (dml:1), or a .py file.")
+@_ONE_BACKEND
 @click.option(
     "--results",
     multiple=True,
@@ -43,7 +46,7 @@ def execute(backend: str, results: tuple[str, ...], on_cpu: tuple[str, ...], wor
 
 @click.command()
 @click.argument("words", nargs=-1, required=True, metavar="JOB | -- SCRIPT.py [ARGS]...")
-@click.option("--backend", required=True, metavar="B", help="A name (xpu), a name and index (dml:1), or a .py file.")
+@_ONE_BACKEND
 @click.option(
     "--steps", type=click.IntRange(min=18), default=STEPS, show_default=True, metavar="N", help="Steps in each phase."
 )
@@ -64,7 +67,8 @@ def doctor(
 ) -> None:
     """Find out why a job or a script freezes, leaks or goes wrong on a device.
 
-    A JOB is hf:NAME, or FILE.py:FUNC. FUNC returns a torchvet.Workload, or a LightningModule with its loaders.
+    A JOB is a built-in model, hf:NAME, or FILE.py:FUNC. FUNC returns a torchvet.Workload, or a LightningModule with
+    its loaders.
     """
     from torchvet.doctor.job_process import Subject
     from torchvet.doctor.run import run_doctor
@@ -80,7 +84,7 @@ def doctor(
         if (precision, mode) != (PRECISIONS[0], MODES[0]):
             raise TorchvetError("--precision and --mode are for jobs: a script chooses those itself")
     else:
-        name = words[0] if words[0].startswith(HUGGING_FACE) else job_file(words[0])
+        name = words[0] if is_real(words[0]) else job_file(words[0])
     chosen = Limits.of(**limits)
     require_results_path(out)
     [spec] = expand([backend], chosen, click.echo)

@@ -17,9 +17,6 @@ from torchvet.results.vocabulary import MODES
 
 if TYPE_CHECKING:
     from torchvet.analysis.columns import Column
-    from torchvet.analysis.prediction import Prediction
-
-_MOST_UNCOVERED = 10
 
 
 @click.command()
@@ -77,48 +74,29 @@ def defects(results: tuple[Path, ...], backend: str | None, number: int | None, 
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @options.declared(*LIMITS)
 def predict(job: str, results: tuple[Path, ...], mode: str, size: int | None, as_json: bool, **limits: Any) -> None:
-    """Say from results files whether a job will be right on each backend, without its hardware.
+    """Say from results files whether a job will be right on each backend, and how fast, without its hardware.
 
     JOB is FILE.py:FUNC, a built-in model, or hf:NAME. The exit status does not depend on the verdicts.
     """
     from torchvet.analysis.columns import columns_of
+    from torchvet.analysis.cost_fit import costs_of
     from torchvet.analysis.evidence import evidence_of
-    from torchvet.selection.job_calls import calls_of_job
+    from torchvet.report.forecast import Forecast
+    from torchvet.selection.job_calls import calls_and_work
     from torchvet.worker.limits import Limits
 
     if not (columns := columns_of(read_merged(results))):
         raise TorchvetError(f"{', '.join(map(str, results))} holds no results of any backend")
-    calls = calls_of_job(job, size, mode, Limits.of(**limits))
-    predictions = {column: evidence_of(column.devices).predict(calls) for column in columns}
+    costs = {column: next(filter(None, map(costs_of, column.devices)), None) for column in columns}
+    calls, work = calls_and_work(job, size, mode, Limits.of(**limits), counts=any(costs.values()))
+    forecasts = [Forecast(one, evidence_of(one.devices).predict(calls), costs[one], work) for one in columns]
     if as_json:
-        click.echo(json.dumps([_as_fields(*pair) for pair in predictions.items()], indent=2))
+        click.echo(json.dumps([{**_named(one.column), **one.fields()} for one in forecasts], indent=2))
         return
     click.echo(f"{printable(job)} makes {len(calls):,} kinds of call in {mode}.")
-    for column, prediction in predictions.items():
-        click.echo("\n".join(on_one_line(line) for line in _as_lines(column, prediction)))
+    for forecast in forecasts:
+        click.echo("\n".join(on_one_line(line) for line in forecast.lines()))
 
 
 def _named(column: Column) -> dict[str, str]:
     return {"backend": column.label, "column": column.name}
-
-
-def _as_fields(column: Column, prediction: Prediction) -> dict[str, Any]:
-    return {
-        **_named(column),
-        "verdict": prediction.verdict,
-        "defects": [hit._asdict() for hit in prediction.hits],
-        "uncovered": [{"call": call, "layer": layer} for call, layer in prediction.uncovered.items()],
-        **dict.fromkeys(("speedup", "speedup_low", "speedup_high")),
-    }
-
-
-def _as_lines(column: Column, prediction: Prediction) -> list[str]:
-    lines = ["", f"{column.title}: {prediction.verdict.replace('-', ' ')}"]
-    if not column.backend.available:
-        return [*lines, "  It was unavailable in these results."]
-    lines += [f"  [{hit.kind}] {hit.title} (in {hit.layer})" for hit in prediction.hits]
-    if uncovered := list(prediction.uncovered.items()):
-        lines.append(f"  Nothing in the results covers {len(uncovered):,} of its kinds of call:")
-        lines += [f"    {call} (in {layer})" for call, layer in uncovered[:_MOST_UNCOVERED]]
-        lines += ["    --json lists them all."] * (len(uncovered) > _MOST_UNCOVERED)
-    return lines

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from torchvet.backend.registry import ALL
-from torchvet.bench.plan import Ladder, Plan
+from torchvet.bench.plan import Ladder, Plan, is_real
 from torchvet.bench.run import Say, is_rival, run_benchmarks
 from torchvet.bench.size_sweep import workload_label
 from torchvet.fleet.cluster import connected
@@ -23,7 +23,7 @@ def run_on_fleet(address: str, names: Sequence[str], plan: Plan, limits: dict[st
     """Returns the exit status, as `run_benchmarks` does."""
     files = UserFiles()
     shipped = {name: name for name in plan.workloads}
-    for name in plan.own_workloads:
+    for name in (one for one in plan.own_workloads if not is_real(one)):
         file, _, function = name.rpartition(":")
         shipped[name] = f"{files.add(file)}:{function}"
     labels = {workload_label(there): workload_label(here) for here, there in shipped.items()}

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import io
+import sys
 from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -46,6 +49,31 @@ def install(patches: Patches, backend: Backend, mode: Redirect) -> None:
     patches.wrap(torch, "load", load)
     if not _can_be_saved(backend.device()):
         patches.wrap(torch, "save", lambda save, obj, *args, **kwargs: save(on_host(obj), *args, **kwargs))
+    if not _has_addresses(backend.device()):
+        _save_safetensors_from_the_host(patches)
+
+
+def _save_safetensors_from_the_host(patches: Patches) -> None:
+    """safetensors and transformers find tied weights by their addresses."""
+
+    def state_dict(original: Any, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if sys._getframe(2).f_code.co_name not in ("save_pretrained", "save_model"):
+            return original(module, *args, **kwargs)
+        return on_host(original(module, *args, **kwargs | {"keep_vars": True}))
+
+    patches.wrap(nn.Module, "state_dict", state_dict)
+    for name in ("save", "save_file") if find_spec("safetensors") else ():
+        patches.wrap(
+            import_module("safetensors.torch"),
+            name,
+            lambda save, *args, **kwargs: save(*on_host(args), **on_host(kwargs)),
+        )
+
+
+def _has_addresses(device: torch.device) -> bool:
+    with suppress(Exception):
+        return bool(torch.zeros(1).to(device).untyped_storage().data_ptr())
+    return False
 
 
 def _can_be_saved(device: torch.device) -> bool:

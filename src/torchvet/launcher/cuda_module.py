@@ -85,8 +85,8 @@ def install(patches: Patches, backend: Backend, devices: Devices, warn: Callable
     patches.wrap(torch, "set_default_tensor_type", _set_default_tensor_type)
     event = backend.events() or partial(_HostEvent, backend)
     for name, make in {"Stream": _new_stream(backend, devices), "Event": event, "CUDAGraph": lacks}.items():
-        patches.set(torch.cuda, name, _class_that_calls(name, make))
-    patches.set(torch.cuda, "device", _class_that_calls("device", devices.selected))
+        patches.set(torch.cuda, name, _class_that_calls(getattr(torch.cuda, name), make))
+    patches.set(torch.cuda, "device", _class_that_calls(torch.cuda.device, devices.selected))
     for name in (f"{kind}Tensor" for kind in _TENSOR_TYPES):
         patches.set(torch.cuda, name, _tensor_type(getattr(torch, name), backend.device().type))
     for name in ("range_push", "range_pop", "mark"):
@@ -115,9 +115,12 @@ def _nothing(*_: Any, **__: Any) -> None:
     pass
 
 
-def _class_that_calls(name: str, make: Callable[..., Any]) -> type:
-    """Libraries use these names in annotations and in `isinstance`, so each must stay a class."""
-    return type(name, (), {"__new__": lambda _, *args, **kwargs: make(*args, **kwargs)})
+def _class_that_calls(native: type, make: Callable[..., Any]) -> type:
+    """Libraries use these names in annotations and in `isinstance`, so each must stay a class.
+
+    The compiler of torch 2.4, which every optimizer imports, also asks for their base classes.
+    """
+    return type(native.__name__, (native,), {"__new__": lambda _, *args, **kwargs: make(*args, **kwargs)})
 
 
 def _tensor_type(on_cpu: Any, device_type: str) -> type:

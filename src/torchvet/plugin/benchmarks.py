@@ -24,6 +24,7 @@ from torchvet.plugin.relay import say
 from torchvet.report import sentences
 from torchvet.report.terminal import speed_table
 from torchvet.results.records import BenchRecord
+from torchvet.results.vocabulary import CALLS
 from torchvet.results.writer import ResultsWriter, require_results_path
 from torchvet.worker.discovery import expand
 from torchvet.worker.limits import Limits
@@ -101,7 +102,7 @@ class BenchmarkRun:
                 )
                 continue
             for ladder in run.supported(self._ladders, backend):
-                for size in ladder.sizes:
+                for size in ladder.sizes if ladder.workload != CALLS else ():
                     yield from (self._item(parent, _Case(runner, ladder, size, side)) for side in ("device", "cpu"))
 
     def _item(self, parent: pytest.Collector, case: _Case) -> pytest.Item:
@@ -133,6 +134,8 @@ class BenchmarkRun:
             self._writer = run.open_results(self._out, self._runners, self._plan, self._say)
         for runner in self._runners:
             selected = {(case.ladder, case.size) for case in self._cases.values() if case.runner is runner}
+            if selected and self._writer:  # the timed calls are no tests, and serve only the results file
+                selected |= {(one, None) for one in self._ladders if one.workload == CALLS}
             ladders = [one._replace(sizes=tuple(n for n in one.sizes if (one, n) in selected)) for one in self._ladders]
             self._records[runner] = []
             if selected:
@@ -146,7 +149,9 @@ class BenchmarkRun:
         rungs = [one for one in self._records[case.runner] if (one.workload, one.mode, one.precision) == key]
         record = next((one for one in rungs if one.size == (case.size or 1)), None)
         if record is None:
-            pytest.skip(f"stopped before this size: {sentences.STOPS[rungs[-1].stopped or 'top']}")
+            pytest.skip(
+                f"stopped before this size: {sentences.STOPS[(rungs[-1].stopped or 'top') if rungs else 'budget']}"
+            )
         if case.side == "device" and run.went_wrong(record, ladder_has_figures=record is not rungs[0]):
             pytest.fail(f"{record.verdict}: {record.message}", pytrace=False)
         if record.failure:

@@ -21,6 +21,7 @@ from torchvet.plugin.collection import ExtraNodes, RemoteCheck, describe, regist
 from torchvet.plugin.local import LocalCases, LocalRunner
 from torchvet.plugin.progress import Progress, kind_of
 from torchvet.plugin.settings import Settings
+from torchvet.plugin.stages import provisional_verdict, stages
 from torchvet.results.records import CheckRecord
 from torchvet.results.text import printable
 from torchvet.results.vocabulary import OUTCOMES, WENT_WRONG
@@ -237,15 +238,21 @@ class ConformanceRun:
 
         pools = {pool: pool.lanes for pool in work}
         scheduler = Scheduler(pools, self._say, lambda: bool(session.shouldfail or session.shouldstop))
-        parts = list(phases(work, len(lanes) if is_fleet else self._settings.jobs))
+        jobs = len(lanes) if is_fleet else self._settings.jobs
+        first, *later = [work] if self._settings.unasked is None else stages(work) or [work]
+        parts = list(phases(first, jobs))
+        provisional_after = len(parts) if later else 0
+        parts += [part for stage in later for part in phases(stage, jobs)]
         for at_once, share in parts:
             for pool, bundles in share.items():
                 for check in chain.from_iterable(bundles):
                     progress.expect(pool, kind_of(check), at_once)
-        for at_once, share in parts:
+        for number, (at_once, share) in enumerate(parts, start=1):
             for ended in scheduler.run(share, partial(perform, at_once), at_once):
                 self._enter(items[ended.pool, ended.task.id], ended, is_announced=is_serial and ended.result)
                 progress.finish(ended.pool, kind_of(ended.task), at_once)
+            if number == provisional_after:
+                relay.interject(self._config, "\n".join(provisional_verdict(self._recorder.devices.values())))
 
     def _enter(self, item: pytest.Item, ended: Ended, *, is_announced: bool) -> None:
         pool, lane, check, verdicts, reason = ended

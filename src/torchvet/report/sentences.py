@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from torchvet.analysis.tiers import TierResult
 from torchvet.results.records import BackendRecord, BenchRecord
+from torchvet.results.text import with_prefix
 from torchvet.results.vocabulary import OUTCOMES, Outcome, Stop
 
 _MOST_BLOCKERS = 5
@@ -34,6 +35,8 @@ _SIZES = {
 
 def size_in_words(workload: str, size: int) -> str:
     """Empty for a workload of the user's, or a raw figure."""
+    if workload == "elementwise":
+        return f"{2048 * size**3:,} elements"
     if workload not in _SIZES:
         return ""
     name, width, batch = _SIZES[workload]
@@ -87,6 +90,17 @@ def speed(bench: BenchRecord) -> str:
         return f"{bench.verdict}{again}: {bench.message.partition(chr(10))[0]}"
     middle, low, high = (_two_digits(value or 0) for value in (bench.speedup, bench.speedup_low, bench.speedup_high))
     return f"{bench.verdict}: {middle}x ({low} to {high})"
+
+
+def throughput(bench: BenchRecord) -> str:
+    """Empty unless it is of a real model."""
+    if not (bench.batch_size and bench.rate):
+        return ""
+    rows = {"tokens": "rows of {} tokens", "new tokens": "prompts of {} tokens", "images": "images of side {}"}
+    shape = rows.get(bench.unit, "samples of length {}").format(bench.length)
+    words = f"{_two_digits(bench.rate)} {bench.unit} a second, in batches of {bench.batch_size:,} {shape}"
+    first = bench.first_token_seconds
+    return words + (f"; the first token takes {with_prefix(first, 's')}" if first else "")
 
 
 def comparison(speedup: float) -> str:

@@ -14,8 +14,11 @@ from rich.table import Table
 from rich.text import Text
 
 from torchvet.analysis.assessment import Assessment
+from torchvet.analysis.cost_fit import fit_costs
+from torchvet.analysis.costs import CostModel
 from torchvet.report import sentences
 from torchvet.report.defect_list import worst_defects
+from torchvet.report.estimates import time_shares
 from torchvet.results import cases
 from torchvet.results.reader import DeviceResults
 from torchvet.results.records import BackendRecord, BenchRecord
@@ -91,7 +94,13 @@ def _area_table(areas: dict[str, Counter[Outcome]]) -> Table:
 def speed_table(backend: BackendRecord, records: Sequence[BenchRecord]) -> str:
     output = io.StringIO()
     console = Console(file=output, width=200, no_color=True, legacy_windows=False)
-    for _, group in groupby(records, key=lambda record: (record.workload, record.mode, record.precision)):
+    calls = [one for record in records for one in record.timed_calls]
+    costs = fit_costs(calls, records) if calls else None
+    if costs:
+        summary = f"{len(calls):,} calls of {len({one.work.kind for one in calls})} families were timed for `predict`."
+        console.print(Text(f"\n{sentences.title(backend)}: {summary}"), soft_wrap=True)
+    ladders = (record for record in records if not record.timed_calls)
+    for _, group in groupby(ladders, key=lambda record: (record.workload, record.mode, record.precision)):
         rungs = list(group)
         console.print(Text(f"\n{sentences.title(backend)}: {sentences.ladder(rungs[0])}"), soft_wrap=True)
         if timed := [rung for rung in rungs if rung.speedup is not None]:
@@ -102,7 +111,7 @@ def speed_table(backend: BackendRecord, records: Sequence[BenchRecord]) -> str:
             for rung in timed:
                 table.add_row(*map(Text, _cells(rung)))
             console.print(table)
-        for note in _notes(rungs, timed):
+        for note in _notes(rungs, timed, costs):
             console.print(Text(note), soft_wrap=True)
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines()) + "\n"
 
@@ -120,13 +129,21 @@ def _cells(rung: BenchRecord) -> list[str]:
     ]
 
 
-def _notes(rungs: Sequence[BenchRecord], timed: Sequence[BenchRecord]) -> list[str]:
+def _notes(rungs: Sequence[BenchRecord], timed: Sequence[BenchRecord], costs: CostModel | None) -> list[str]:
     notes = [f"Size {rung.size}: {sentences.speed(rung)}" for rung in rungs if rung.speedup is None]
     if timed:
         last = timed[-1]
         notes.append(
             f"The CPU ran in {last.cpu_dtype} on {last.cpu_threads} threads, the device in {last.device_dtype}."
         )
+        notes += [f"Size {rung.size}: {words}." for rung in timed if (words := sentences.throughput(rung))]
+        if (
+            costs
+            and last.work
+            and last.batch_size
+            and (estimate := costs.estimate(last.work.as_work(), last.precision))
+        ):
+            notes.append(time_shares(estimate))
         if last.fallbacks:
             notes.append(f"Fell back to the CPU: {', '.join(last.fallbacks)}")
     if stop := rungs[-1].stopped:

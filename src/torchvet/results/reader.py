@@ -25,9 +25,10 @@ from torchvet.results.records import (
     FindingRecord,
     Record,
     RunRecord,
+    TimedCall,
 )
 from torchvet.results.text import first_problem, format_size, map_text, open_text, printable, size_of
-from torchvet.results.vocabulary import SEVERITY, Outcome
+from torchvet.results.vocabulary import CALLS, SEVERITY, Outcome
 
 # How much is read. A full run of one backend is about 25,000 checks in 30 MB.
 LINE_CHARACTERS = 16 * 2**20
@@ -62,6 +63,8 @@ class DeviceResults:
     backend: BackendRecord
     checks: dict[str, CheckRecord] = field(default_factory=dict)
     benches: dict[RungKey, BenchRecord] = field(default_factory=dict)
+    # The latest for each precision.
+    timed_calls: dict[str, list[TimedCall]] = field(default_factory=dict)
     # The latest for each job.
     diagnoses: dict[str, Diagnosis] = field(default_factory=dict)
     planned: Counter[str] = field(default_factory=Counter)
@@ -185,6 +188,8 @@ def merge(runs: Iterable[Run]) -> list[DeviceResults]:
             elif isinstance(record, DiagnosisRecord):
                 findings = [one for one in run.records if isinstance(one, FindingRecord)]
                 devices[record.device].diagnoses[record.job] = Diagnosis(record, findings)
+            elif isinstance(record, BenchRecord) and record.workload == CALLS:
+                devices[record.device].timed_calls[record.precision] = record.timed_calls
             elif isinstance(record, BenchRecord):
                 key = (record.workload, record.size, record.mode, record.precision)
                 before = devices[record.device].benches.get(key)

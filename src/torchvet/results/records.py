@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from torchvet.results.vocabulary import (
+    CallWork,
     Cause,
     DefectKind,
     Failure,
@@ -161,9 +162,24 @@ class WorkFields(BaseModel):
     operators: int = Field(gt=0)
     memory: int = Field(ge=0)
     family: Family
+    calls: list[CallWork] = []
+    batch_size: int = Field(default=1, gt=0)
 
     def as_work(self) -> Work:
-        return Work(**self.model_dump())
+        return Work(**dict(self))
+
+
+class TimedCall(BaseModel):
+    """One run of `times` like calls, with its wait. A side that had become too slow has no time."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    work: CallWork
+    device_seconds: Positive | None = None
+    cpu_seconds: Positive | None = None
+    # What the device's first runs took beyond that.
+    compile_seconds: Seconds = 0.0
+    falls_back: bool = False
 
 
 class BenchRecord(_Record):
@@ -197,6 +213,12 @@ class BenchRecord(_Record):
     # None if the backend gives no signal.
     fallbacks: list[str] | None = None
     work: WorkFields | None = None
+    # Of a real model: the batch behind `rate`, with the tokens of a row or the longest side of a sample.
+    batch_size: Count | None = None
+    length: Count | None = None
+    first_token_seconds: Positive | None = None
+    # Only the workload `calls` has these, and it has no other figures.
+    timed_calls: list[TimedCall] = []
 
 
 class FindingRecord(_Record):

@@ -1,5 +1,6 @@
 """The fixed words of torchvet. Imports nothing heavy, since option parsing needs them."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
 Outcome = Literal["pass", "fail", "unsupported", "crash", "timeout", "skip", "error", "notrun"]
@@ -58,6 +59,8 @@ Mode = Literal["training", "inference"]
 HUGGING_FACE = "hf:"
 MODES: tuple[Mode, ...] = get_args(Mode)
 PRIMITIVE = "primitive"
+# The workload that times single calls, for the cost model.
+CALLS = "calls"
 Precision = Literal["float32", "autocast"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 # A speed-up of less than this factor decides nothing.
@@ -81,6 +84,23 @@ def area_order(area: str) -> tuple[int, str]:
     return (AREAS.index(area) if area in AREAS else len(AREAS), area)
 
 
+class CallWork(NamedTuple):
+    """Like calls of about one size in a step. The figures are those of one call's forward pass."""
+
+    # As the user calls it, and as torch runs it: "linear" and "addmm".
+    operator: str
+    kernel: str
+    # The family of timed calls whose cost it has.
+    kind: str
+    dtype: str
+    backward: bool
+    times: int
+    flops: int
+    # Elements that are read and written: those that grow with the batch, and those of weights.
+    elements: int
+    weights: int
+
+
 class Work(NamedTuple):
     flops: int
     # Bytes that operators read and write.
@@ -89,6 +109,8 @@ class Work(NamedTuple):
     # Bytes needed on the device.
     memory: int
     family: Family
+    calls: Sequence[CallWork] = ()
+    batch_size: int = 1
 
     @property
     def per_operator(self) -> float:

@@ -18,7 +18,7 @@ from torchvet.calls.facts import is_a_view
 from torchvet.errors import TorchvetError
 from torchvet.results import machine
 from torchvet.results.symptoms import operator_name
-from torchvet.selection.rules import read_rules
+from torchvet.selection.rules import read_rules, unpacking
 
 _PREFIXES = re.compile(r"^(torch\.)?(ops\.)?(nn\.functional\.|nn\.|F\.|Tensor\.|aten(::|\.))?")
 # The CPU has no such kernels, so the whole layer must go there.
@@ -71,10 +71,8 @@ def _from_the_rules(backend: Backend, known: Known) -> list[dict[str, str]]:
     devices = [one for one in (read_rules(path).devices if path.is_file() else ()) if one.backend == backend.name]
     devices.sort(key=lambda one: (one.machine == machine.machine_id(), one.device_index == backend.index))
     for device in [one for one in devices if one.evidence][-1:]:
-        try:
+        with unpacking(device):
             known.evidence, known.source = Evidence.unpacked(device.evidence), "the saved results"
-        except ValueError as error:
-            raise TorchvetError(f"the rules in {path} are damaged: {error}. `torchvet run` makes them again") from error
         return [device.versions]
     return []
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial, reduce
+from functools import partial, reduce, wraps
 from typing import Any, NamedTuple
 
 import torch
@@ -43,20 +43,12 @@ def wider(device: torch.device, operator: str) -> Route:
 
 def cpu(device: torch.device, operator: str) -> Route:
     def run(function: Any, args: Any, kwargs: Any) -> Any:
-        return on_the_cpu(device, function, args, kwargs)
-
-    def widened(function: Any, args: Any, kwargs: Any) -> Any:
         """The CPU is outside the device's autocast, and is slow at products in half precision."""
-        if not (_autocast_dtype(device) or traits.is_product(operator)):
-            return run(function, args, kwargs)
-        return run(_named_like(function, lambda *a, **k: _in_float32(device, operator, function, a, k)), args, kwargs)
+        is_widened = _autocast_dtype(device) or traits.is_product(operator)
+        widened = wraps(function)(lambda *args, **kwargs: _in_float32(device, operator, function, args, kwargs))
+        return on_the_cpu(device, widened if is_widened else function, args, kwargs)
 
-    return Route("on the CPU", widened)
-
-
-def _named_like(function: Any, wrapper: Any) -> Any:
-    wrapper.__name__ = getattr(function, "__name__", "")
-    return wrapper
+    return Route("on the CPU", run)
 
 
 def _autocast_dtype(device: torch.device) -> torch.dtype | None:

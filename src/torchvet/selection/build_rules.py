@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from torchvet.analysis import tiers
 from torchvet.analysis.assessment import Assessment
+from torchvet.analysis.cost_fit import costs_of
 from torchvet.analysis.evidence import evidence_of
 from torchvet.analysis.prediction import Evidence
 from torchvet.analysis.speedup import never_catches_up
@@ -56,7 +57,8 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
     statuses = assessment.tiers if backend.available else {}
     ladders: dict[tuple[str, str, str], list[BenchRecord]] = {}
     for record in sorted(results.benches.values(), key=lambda record: record.size):
-        if record.work and record.mode in MODES and record.precision in PRECISIONS:
+        # A win on fused arithmetic says nothing about other models of its size. The cost model knows of it.
+        if record.work and record.mode in MODES and record.precision in PRECISIONS and record.workload != "elementwise":
             ladders.setdefault((record.mode, record.precision, record.workload), []).append(record)
     return DeviceRules(
         backend=backend.adapter,
@@ -69,6 +71,7 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
         tiers_version=assessment.version,
         evidence=evidence_of([results]).packed() if has_calls else "",
         rules=[] if backend.emulation or backend.is_cpu_alias else [rule_of(records) for records in ladders.values()],
+        costs=costs.packed() if (costs := costs_of(results)) and not backend.is_cpu_alias else "",
         defects=_defects(results, assessment),
         adapter_file=backend.adapter_file and with_names(backend.adapter_file),
         simulated=backend.simulated,
@@ -213,7 +216,9 @@ def _with_untested(new: DeviceRules, old: DeviceRules | None) -> DeviceRules:
         with suppress(ValueError):  # damaged evidence is replaced
             earlier, later = Evidence.unpacked(old.evidence), Evidence.unpacked(new.evidence)
             evidence = earlier.updated_by(later, has_models=new.tiers_version > 1).packed()
-    merged = replace(new, defects=kept | new.defects, rules=new.rules or old.rules, evidence=evidence)
+    merged = replace(
+        new, defects=kept | new.defects, rules=new.rules or old.rules, evidence=evidence, costs=new.costs or old.costs
+    )
     if new.tiers_version < old.tiers_version:  # a run without the models cannot overrule what they showed
         return replace(merged, tiers=old.tiers, partial_tiers=old.partial_tiers, tiers_version=old.tiers_version)
     return merged

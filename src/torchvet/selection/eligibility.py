@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from torchvet.errors import TorchvetError
 from torchvet.results.facts import HALVES
 from torchvet.results.text import format_size
-from torchvet.results.vocabulary import UNMEASURED_DEFAULTS, Work
+from torchvet.results.vocabulary import MARGIN, UNMEASURED_DEFAULTS, Work
 from torchvet.selection.inventory import Device
-from torchvet.selection.rules import DeviceRules, Rule, tier_for, work_in_words
+from torchvet.selection.rules import DeviceRules, Rule, tier_for, unpacking, work_in_words
 
 if TYPE_CHECKING:
     from torchvet.analysis.prediction import Prediction
@@ -91,12 +90,8 @@ def _prediction(rules: DeviceRules | None, job: Job) -> "Prediction | None":
         return None
     from torchvet.analysis.prediction import ANY_CALL, Evidence
 
-    try:
+    with unpacking(rules):
         evidence = Evidence.unpacked(rules.evidence)
-    except ValueError as error:
-        raise TorchvetError(
-            f"the rules for {rules.backend} are damaged: {error}. `torchvet run` makes them again"
-        ) from error
     if job.precision == "autocast":  # it takes only a dtype that the device has
         halves = {f"dtype={one}" for one in HALVES}
         evidence.triggers = [
@@ -109,6 +104,8 @@ def _prediction(rules: DeviceRules | None, job: Job) -> "Prediction | None":
 
 def speed(rules: DeviceRules | None, job: Job) -> Standing:
     """Without a model, the job is taken to be large."""
+    if by_calls := _speed_by_calls(rules, job):
+        return by_calls
     ladders = _relevant(rules.rules if rules else [], job)
     if not ladders:
         return Standing("unknown", "is unmeasured")
@@ -126,6 +123,22 @@ def speed(rules: DeviceRules | None, job: Job) -> Standing:
         return Standing("loses", f"is slower than the CPU for {about}, {source}{until}")
     speedup = _speedup_at(rule, work)
     return Standing("wins", f"is faster than the CPU for {about}, about {speedup:.3g}x {source}", speedup)
+
+
+def _speed_by_calls(rules: DeviceRules | None, job: Job) -> Standing | None:
+    """Within what was measured the estimate decides. Outside it, the whole interval must."""
+    if not (rules and rules.costs and job.work):
+        return None
+    from torchvet.analysis.costs import CostModel
+    from torchvet.report.estimates import in_words
+
+    with unpacking(rules):
+        costs = CostModel.unpacked(rules.costs)
+    if not (estimate := costs.estimate(job.work, job.precision)):
+        return None
+    low, high = (estimate.low, estimate.high) if estimate.unmeasured else (estimate.speedup,) * 2
+    why = f"is estimated to be {'; '.join(in_words(estimate, costs.winning_batch(job.work, job.precision)))}"
+    return Standing("wins" if low > MARGIN else "loses" if high < 1 / MARGIN else "unknown", why, estimate.speedup)
 
 
 def _relevant(rules: Sequence[Rule], job: Job) -> list[Rule]:

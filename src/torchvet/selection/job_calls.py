@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
 from torchvet.analysis.prediction import UPDATE
 from torchvet.bench.dry_run import dry_run
 from torchvet.bench.plan import Plan
+from torchvet.errors import TorchvetError
 from torchvet.results.cases import recorded_cases
 from torchvet.results.facts import HALVES
+from torchvet.results.records import WorkFields
+from torchvet.results.vocabulary import Work
 from torchvet.worker.limits import Limits
+
+if TYPE_CHECKING:
+    from torchvet.workloads.workload import Workload
 
 # Batches that are looked at for their shapes.
 _MOST_BATCHES = 64
@@ -15,10 +24,16 @@ _MOST_BATCHES = 64
 
 def calls_of_job(job: str, size: int | None, mode: str, limits: Limits) -> dict[str, str]:
     """For each call's line, its first layer."""
-    if not _recorded_case(job, mode):
-        [job] = Plan.of([job]).workloads
-    calls: dict[str, str] = dry_run(f"{__name__}:record", limits, job, size, mode)
-    return calls
+    return calls_and_work(job, size, mode, limits, counts=False)[0]
+
+
+def calls_and_work(
+    job: str, size: int | None, mode: str, limits: Limits, *, counts: bool
+) -> tuple[dict[str, str], Work | str]:
+    """With `counts` also the work of a step, or the reason why that is not known."""
+    [job] = Plan.of([job]).workloads
+    calls, work = dry_run(f"{__name__}:record", limits, job, size, mode, counts)
+    return calls, work if isinstance(work, str) else WorkFields(**work).as_work()
 
 
 def for_precision(calls: dict[str, str], precision: str) -> dict[str, str]:
@@ -34,19 +49,42 @@ def _recorded_case(name: str, mode: str) -> str:
     return case if case in recorded_cases() and name.lower() != "lstm" else ""
 
 
-def record(name: str, size: int | None, mode: str) -> dict[str, str]:
+def record(name: str, size: int | None, mode: str, counts: bool) -> tuple[dict[str, str], dict[str, Any] | str]:
     from torchvet.calls.call import CPU
     from torchvet.selection.step_calls import lines_of, step_calls
     from torchvet.testing.recorded import calls_of
-    from torchvet.workloads import loader
-    from torchvet.workloads.workload import initialise
+    from torchvet.workloads.loader import blaming
 
     training = mode == "training"
     if case := _recorded_case(name, mode):
-        return lines_of({"the model": calls_of(case)}, training=training)
+        calls = lines_of({"the model": calls_of(case)}, training=training)
+        return calls, _counted(name, lambda: _built(name, size, training), training) if counts else ""
+    workload, batches = _built(name, size, training)
+    with blaming(name, "a step on the CPU"):
+        calls = step_calls(workload, batches, CPU, training=training)
+    return calls, _counted(name, lambda: (workload, batches), training) if counts else ""
+
+
+def _built(name: str, size: int | None, training: bool) -> tuple[Workload, list[Any]]:
+    from torchvet.workloads import loader
+    from torchvet.workloads.workload import initialise
+
     workload = loader.build(name, size or (1 if loader.sizing_of(name) == "required" else None))
     with loader.blaming(name, "its data"):
         batches = loader.first_batches(workload, _MOST_BATCHES, training=training)
     with loader.blaming(name, "a step on the CPU"):
         initialise(workload, batches[0])
-        return step_calls(workload, batches, CPU, training=training)
+    return workload, batches
+
+
+def _counted(name: str, build: Callable[[], tuple[Workload, list[Any]]], training: bool) -> dict[str, Any] | str:
+    """The verdict stands without a speed, as for an architecture whose package is not installed."""
+    from torchvet.workloads.estimate import estimate
+    from torchvet.workloads.loader import blaming
+
+    try:
+        workload, batches = build()
+        with blaming(name, "counting its work"):
+            return estimate([workload], batches[0], training=training)[1]._asdict()
+    except TorchvetError as error:
+        return str(error)

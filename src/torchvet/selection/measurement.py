@@ -22,7 +22,14 @@ Subject = Callable[[], AbstractContextManager[tuple[str, int | None]]]
 
 def trial(device: Device, job: Job, likeness: str, subject: Subject | None) -> Standing | None:
     """What is remembered of a job with this `likeness`; else, given a `subject`, what measuring it shows."""
-    key = digest(machine_id(), device.spec, device.name, device.versions, job[:4], likeness)
+    key = digest(
+        machine_id(),
+        device.spec,
+        device.name,
+        device.versions,
+        (*job[:2], job.work and job.work[:5], job.memory),
+        likeness,
+    )
     path = machine.home() / "measured" / f"{key}.jsonl"
     if path.is_file() and (record := _recall(path)):
         return _standing(record, "was measured earlier with this model")

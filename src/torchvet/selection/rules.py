@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -78,12 +79,24 @@ class DeviceRules:
     partial_tiers: list[str] = field(default_factory=list)
     # Which calls were right and which meet a defect, as `Evidence.packed` writes that.
     evidence: str = ""
+    # The cost model, as `CostModel.packed` writes it.
+    costs: str = ""
 
 
 @dataclass
 class Rules:
     format: int
     devices: list[DeviceRules]
+
+
+@contextmanager
+def unpacking(rules: DeviceRules) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise TorchvetError(
+            f"the rules for {rules.backend} are damaged: {error}. `torchvet run` makes them again"
+        ) from error
 
 
 def tier_for(mode: str, precision: str) -> str:
@@ -157,6 +170,8 @@ def _details(device: DeviceRules) -> Iterator[str]:
         yield f"{rule.workload} {rule.mode}, {rule.precision}: {_speed(rule)}."
     if device.emulation:
         yield f"It ran {device.emulation}, so its timings make no rules."
+    elif device.costs:
+        yield "Its single calls were timed, so a model's speed is estimated from its own calls."
     elif not device.rules:
         yield "Its speed was not measured."
     needed = {tier_for(rule.mode, rule.precision) for rule in device.rules if rule.wins_from}

@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import random
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,7 +25,8 @@ from torch.utils.flop_counter import flop_registry
 from torchvet.errors import one_line
 from torchvet.results.vocabulary import Family, Work
 from torchvet.workloads.batches import tensors_in
-from torchvet.workloads.workload import Workload
+from torchvet.workloads.call_work import CallCounter
+from torchvet.workloads.workload import Workload, make_optimizer
 
 META, CPU = torch.device("meta"), torch.device("cpu")
 # An optimizer like Adam: its operators for each tensor, and how often they read or write its bytes.
@@ -52,9 +53,9 @@ def estimate(candidates: Sequence[Workload], batch: Any, *, training: bool) -> t
         errors = []
         for workload in candidates:
             try:
-                with leaving_no_trace(), _unfused(), torch.inference_mode(False):
+                with leaving_no_trace(), torch.inference_mode(False):
                     twin = copy_to(model, weights_on).train(training)
-                    return workload, _count(workload.loss, twin, copy_to(batch, batch_on), training)
+                    return workload, count_work(workload, twin, copy_to(batch, batch_on), training)
             except Exception as raised:
                 errors.append(raised)
     error = next((error for error in errors if not isinstance(error, TypeError)), errors[0])
@@ -111,13 +112,17 @@ def _unfused() -> Iterator[None]:
         torch.backends.mkldnn.enabled = had_mkldnn
 
 
-def _count(loss: Callable[[Any, Any], Tensor], model: nn.Module, batch: Any, training: bool) -> Work:
-    layers = _Layers({one.untyped_storage()._cdata for one in _weights(model)})
+def count_work(workload: Workload, model: nn.Module, batch: Any, training: bool) -> Work:
+    """`model` is a copy of the workload's, which the step may change."""
+    counter, moved = CallCounter(_weights(model)), list(tensors_in(batch))
+    layers = _Layers({one.untyped_storage()._cdata for one in _weights(model)}, counter)
     operators = _Operators(layers)
     saving = torch.autograd.graph.saved_tensors_hooks(layers.keep, lambda tensor: tensor)
-    with torch.set_grad_enabled(training), saving, layers, operators:
-        loss(model, batch)
+    with torch.set_grad_enabled(training), _unfused(), saving, layers, operators:
+        workload.loss(model, batch)
     trained = [one for one in model.parameters() if training and one.requires_grad]
+    counter.add_upload(moved)
+    counter.add_update(trained and _optimizer_of(workload, model), trained)
     family: Family = layers.family or ("convolutional" if operators.convolved > operators.flops / 2 else "dense")
     return Work(
         flops=operators.flops,
@@ -125,7 +130,16 @@ def _count(loss: Callable[[Any, Any], Tensor], model: nn.Module, batch: Any, tra
         operators=max(1, operators.count + _UPDATE_OPERATORS * len(trained)),
         memory=least_memory(model, training=training) + layers.kept + operators.largest,
         family=family,
+        calls=counter.calls(),
+        batch_size=next((len(one) for one in moved if one.dim() and len(one)), 1),
     )
+
+
+def _optimizer_of(workload: Workload, model: nn.Module) -> torch.optim.Optimizer | None:
+    try:
+        return make_optimizer(workload, model)
+    except (RuntimeError, ValueError):  # a fused one refuses the meta device
+        return None
 
 
 def _weights(model: nn.Module) -> list[Tensor]:
@@ -146,11 +160,13 @@ class _Operators(TorchDispatchMode):
         result = func(*args, **kwargs)
         name = func.overloadpacket.__name__
         if func.is_view or name == "_unsafe_view" or "empty" in name:
+            self._layers.counter.add(func, args, inputs, [], 0)
             return result
         # The backward pass does each operator about twice more.
         times = 3 if torch.is_grad_enabled() and any(one.requires_grad for one in inputs) else 1
-        written = _size(*tensors_in(result))
-        flops = flops_of(func, args, kwargs, result) * times
+        outputs, flops = list(tensors_in(result)), flops_of(func, args, kwargs, result)
+        self._layers.counter.add(func, args, inputs, outputs, flops)
+        written, flops = _size(*outputs), flops * times
         # Devices fuse a cell's gates, so cells of all kinds start about two operators for each product.
         self.count += times * (2 * bool(flops) if self._layers.in_recurrence else 1)
         self.flops += flops
@@ -170,8 +186,9 @@ def flops_of(func: Any, args: Any, kwargs: Any, result: Any) -> int:
 class _Layers(TorchFunctionMode):
     """Notes the kind of network, and the activations that are kept for the backward pass."""
 
-    def __init__(self, known: set[int]) -> None:
+    def __init__(self, known: set[int], counter: CallCounter) -> None:
         super().__init__()
+        self.counter = counter
         self.family: Family | None = None
         self.kept = 0
         self._known = known
@@ -185,7 +202,12 @@ class _Layers(TorchFunctionMode):
         return tensor.detach()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
+        self.counter.begin(name := getattr(func, "__name__", ""))
+        result = self._run(name, func, args, kwargs)
+        self.counter.end(list(tensors_in(args)), list(tensors_in(result)))
+        return result
+
+    def _run(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
         if name in _RECURRENT:
             self.family, self.in_recurrence = "recurrent", True
             try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import torch
@@ -9,9 +10,11 @@ from torch import Tensor
 
 from torchvet.errors import TorchvetError
 from torchvet.workloads.batches import tensors_in
+from torchvet.workloads.generation import generating
 from torchvet.workloads.workload import Workload
 
 _TOKENS, _SAMPLES_OF_SOUND = 64, 16_000
+_DECODERS = ("CausalLM", "LMHeadModel")
 
 
 def load(name: str, size: int) -> Workload:
@@ -26,7 +29,13 @@ def load(name: str, size: int) -> Workload:
     model = (
         (*kinds, transformers.AutoModel)[0].from_pretrained(name, trust_remote_code=False, use_kernels=False).float()
     )
-    return Workload(model, [_batch(model, 2 * size)], _loss, torch.optim.AdamW)
+    workload = Workload(model, [batch := _batch(model, 2 * size)], _loss, torch.optim.AdamW)
+    has_cache = "past_key_values" in inspect.signature(model.forward).parameters
+    return generating(workload, batch["input_ids"]) if has_cache and _is_named(model, *_DECODERS) else workload
+
+
+def _is_named(model: Any, *endings: str) -> bool:
+    return type(model).__name__.endswith(endings)
 
 
 def _batch(model: Any, rows: int) -> dict[str, Tensor]:
@@ -48,9 +57,9 @@ def _batch(model: Any, rows: int) -> dict[str, Tensor]:
         raise TorchvetError(f"torchvet cannot make up its input {main}; give the job as FILE.py:FUNC")
     if config.is_encoder_decoder and hasattr(config, "vocab_size"):
         return batch | {"labels": tokens}
-    if type(model).__name__.endswith(("CausalLM", "LMHeadModel", "MaskedLM")):
+    if _is_named(model, *_DECODERS, "MaskedLM"):
         return batch | {"labels": tokens}
-    if type(model).__name__.endswith(("SequenceClassification", "ImageClassification")):
+    if _is_named(model, "SequenceClassification", "ImageClassification"):
         return batch | {"labels": torch.randint(config.num_labels, (rows,))}
     return batch
 

@@ -21,6 +21,7 @@ from torchvet.worker.link import tick
 from torchvet.workloads import hugging_face, pickling
 from torchvet.workloads.models import BUILDERS
 from torchvet.workloads.workload import Workload
+from torchvet.workloads.zoo.jobs import REAL_BUILDERS
 
 Sizing = Literal["none", "optional", "required"]
 
@@ -100,7 +101,7 @@ def _import(path: Path) -> ModuleType:
 
 
 def sizing_of(name: str) -> Sizing:
-    if name in BUILDERS:
+    if name in BUILDERS or name in REAL_BUILDERS:
         return "required"
     if name.startswith(HUGGING_FACE):
         return "optional"
@@ -112,6 +113,9 @@ def sizing_of(name: str) -> Sizing:
 def build(name: str, size: int | None) -> Workload:
     if name in BUILDERS:
         workload = BUILDERS[name](size or 1)
+    elif name in REAL_BUILDERS:
+        with blaming(name, "building the model"):
+            workload = REAL_BUILDERS[name](size or 1)
     elif name.startswith(HUGGING_FACE):
         with blaming(name, "loading the model"):
             workload = hugging_face.load(name.removeprefix(HUGGING_FACE), size or 1)

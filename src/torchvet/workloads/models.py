@@ -186,6 +186,25 @@ def _lstm(size: int) -> Workload:
     return _classifier(Recurrent(features=32 * size, width=32 * size), torch.randn(8 * size, 8, 32 * size))
 
 
+class _Oscillators(nn.Module):
+    """A simulation whose stiffness is learned: a long chain of elementwise operators, which a compiler can fuse."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stiffness = nn.Parameter(torch.ones(256))
+
+    def forward(self, position: Tensor) -> Tensor:
+        speed = position * 0.5
+        for _ in range(6):
+            speed = speed + 0.05 * ((1 - position * position) * speed - position)
+            position = position + 0.05 * speed
+        return self.stiffness * position
+
+
+def _elementwise(size: int) -> Workload:
+    return Workload(_Oscillators(), [torch.rand(8 * size**3, 256)], lambda model, x: model(x).square().mean(), adam)
+
+
 def _dataloader(size: int) -> Workload:
     samples = Numbered(_LOADED_BATCHES * 16 * size, 64 * size)
     # Never forked: a child of a process that holds a device may hang.
@@ -199,5 +218,6 @@ BUILDERS: dict[str, Callable[[int], Workload]] = {
     "cnn": _cnn,
     "transformer": _transformer,
     "lstm": _lstm,
+    "elementwise": _elementwise,
     "dataloader": _dataloader,
 }

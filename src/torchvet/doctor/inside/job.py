@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchvet.bench.plan import is_real
 from torchvet.errors import TorchvetError
-from torchvet.results.vocabulary import HUGGING_FACE
 from torchvet.workloads.loader import WorkloadFile, blaming, build
 from torchvet.workloads.workload import Workload
 
@@ -29,7 +29,7 @@ class Job:
 
 
 def load_job(name: str) -> Job:
-    if name.startswith(HUGGING_FACE):
+    if is_real(name):
         workload = build(name, None)
         return Job(workload, ModuleType(name), workload.loss)
     file = WorkloadFile(name)

@@ -7,15 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import diffusers
-import peft
 import torch
-import transformers
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoConfig
 
-from zoo import plain_models
+from torchvet.extras import framework
+from torchvet.workloads.zoo import plain_models
 
 Batch = dict[str, Any]
 Optimizer = Callable[[Iterable[Tensor]], torch.optim.Optimizer]
@@ -24,6 +21,14 @@ FUSED_ADAMW = partial(torch.optim.AdamW, lr=1e-3, fused=True)
 ADAM = partial(torch.optim.Adam, lr=1e-3, weight_decay=5e-4, foreach=False)
 SGD = partial(torch.optim.SGD, lr=0.1, momentum=0.9, weight_decay=1e-4, nesterov=True, foreach=True)
 RMSPROP = partial(torch.optim.RMSprop, lr=0.01, momentum=0.9, foreach=True)
+
+
+def _library(name: str) -> Any:
+    return framework(name, "zoo")
+
+
+def _config(kind: str, **fields: Any) -> Any:
+    return _library("transformers").AutoConfig.for_model(kind, **fields)
 
 
 def own_loss(model: Any, batch: Batch) -> Any:
@@ -47,10 +52,12 @@ class Architecture:
     # Whether it routes tokens to experts.
     routes: bool = False
     autocasts: bool = True
+    # Whether its length is the number of its samples.
+    is_flat: bool = False
 
 
 def hf(head: str, kind: str, **config: Any) -> Callable[[], nn.Module]:
-    return lambda: getattr(transformers, f"AutoModelFor{head}").from_config(AutoConfig.for_model(kind, **config))
+    return lambda: getattr(_library("transformers"), f"AutoModelFor{head}").from_config(_config(kind, **config))
 
 
 def text(vocabulary: int, length: int) -> Batch:
@@ -87,12 +94,13 @@ def classifier(kind: str, short: int, long: int | None, optimizer: Optimizer, **
 
 
 def with_lora() -> Any:
+    peft = _library("peft")
     config = peft.LoraConfig(r=8, lora_dropout=0.05, target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM")
     return peft.get_peft_model(SHIPPED["llama"].build(), config)
 
 
 def detector() -> Any:
-    backbone = AutoConfig.for_model("resnet", depths=[1, 1, 1, 1], out_features=["stage2", "stage3", "stage4"])
+    backbone = _config("resnet", depths=[1, 1, 1, 1], out_features=["stage2", "stage3", "stage4"])
     config = {"backbone_config": backbone, "encoder_layers": 1, "decoder_layers": 2, "num_labels": 91}
     return hf("ObjectDetection", "deformable_detr", **config, disable_custom_kernels=True)()
 
@@ -104,7 +112,7 @@ def boxes(side: int) -> Batch:
 
 def diffusion_unet() -> Any:
     """Stable Diffusion 1.5, with two of its four levels."""
-    return diffusers.UNet2DConditionModel(
+    return _library("diffusers").UNet2DConditionModel(
         down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
         up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
         block_out_channels=(320, 640),
@@ -114,7 +122,7 @@ def diffusion_unet() -> Any:
 
 
 def denoising_loss(model: Any, batch: Batch) -> Tensor:
-    latents, scheduler = batch["latents"], diffusers.DDPMScheduler()
+    latents, scheduler = batch["latents"], _library("diffusers").DDPMScheduler()
     noise, steps = torch.randn_like(latents), torch.randint(1000, (len(latents),), device=latents.device)
     noisy = scheduler.add_noise(latents, noise, steps)
     if "prompt" in batch:
@@ -124,7 +132,7 @@ def denoising_loss(model: Any, batch: Batch) -> Tensor:
 
 def vae() -> Any:
     blocks = {"down_block_types": ["DownEncoderBlock2D"] * 3, "up_block_types": ["UpDecoderBlock2D"] * 3}
-    return diffusers.AutoencoderKL(**blocks, block_out_channels=(128, 256, 512))
+    return _library("diffusers").AutoencoderKL(**blocks, block_out_channels=(128, 256, 512))
 
 
 def vae_loss(model: Any, batch: Batch) -> Any:
@@ -169,7 +177,7 @@ SHIPPED: dict[str, Architecture] = {
         hf("Seq2SeqLM", "t5", num_layers=1, num_decoder_layers=1, decoder_start_token_id=0),
         partial(text, 32_128),
         19,
-        optimizer=transformers.Adafactor,
+        optimizer=lambda parameters: _library("transformers").Adafactor(parameters),
         generates="text",
     ),
     "vit": classifier("vit", 224, None, ADAMW, **ONE_LAYER),
@@ -210,43 +218,17 @@ SHIPPED: dict[str, Architecture] = {
         ADAM,
     ),
     "nbeats": Architecture(
-        plain_models.NBeats, lambda size: {"past": torch.randn(size, 96), "future": torch.randn(size, 24)}, 32, 1024
-    ),
-    "dlrm": Architecture(plain_models.Recommender, clicks, 32, 2048, partial(torch.optim.Adagrad, foreach=True)),
-    "gat": Architecture(plain_models.GraphAttention, graph, 300, 89_250, ADAM),
-    "autoencoder": Architecture(
-        plain_models.Autoencoder, lambda size: {"images": torch.rand(size, 3, 224, 224)}, 4, 8, ADAM
-    ),
-}
-
-# Never shipped. The mutants take their conditions from these.
-HELD_OUT: dict[str, Architecture] = {
-    "bloom": language_model("bloom", 250_880, hidden_size=256, n_head=4),
-    "pythia": language_model("gpt_neox", 50_304, 600, hidden_size=512, num_attention_heads=8, intermediate_size=2048),
-    "deberta": Architecture(
-        hf("MaskedLM", "deberta", **ONE_LAYER, relative_attention=True, pos_att_type=["c2p", "p2c"]),
-        partial(text, 50_265),
-        27,
-        autocasts=False,  # its mask overflows there
-    ),
-    "bart": Architecture(hf("Seq2SeqLM", "bart", **ONE_EACH), partial(text, 50_265), 27, generates="text"),
-    "swin": classifier("swin", 224, None, ADAMW, depths=[2, 1, 1, 1]),
-    "regnet": classifier("regnet", 96, 224, SGD, depths=[1, 1, 1, 1]),
-    "mobilevit": classifier("mobilevit", 96, None, ADAMW),
-    "segformer": Architecture(
-        hf("SemanticSegmentation", "segformer", depths=[1, 1, 1, 1], num_labels=150),
-        lambda side: images(side) | {"labels": torch.randint(150, (2, side, side))},
-        96,
-        takes_images=True,
-    ),
-    "dit": Architecture(
-        lambda: diffusers.DiTTransformer2DModel(num_layers=1, out_channels=8),
-        lambda side: {"latents": torch.randn(2, 4, side, side), "labels": torch.tensor([7, 912])},
+        plain_models.NBeats,
+        lambda size: {"past": torch.randn(size, 96), "future": torch.randn(size, 24)},
         32,
-        loss=denoising_loss,
+        1024,
+        is_flat=True,
     ),
-    "dcgan": Architecture(plain_models.Gan, lambda size: {"noise": torch.randn(size, 100, 1, 1)}, 16, None, ADAM),
-    "srresnet": Architecture(
-        plain_models.Upscaler, lambda side: {"images": torch.rand(4, 3, side, side)}, 24, 96, ADAM, takes_images=True
+    "dlrm": Architecture(
+        plain_models.Recommender, clicks, 32, 2048, partial(torch.optim.Adagrad, foreach=True), is_flat=True
+    ),
+    "gat": Architecture(plain_models.GraphAttention, graph, 300, 89_250, ADAM, is_flat=True),
+    "autoencoder": Architecture(
+        plain_models.Autoencoder, lambda size: {"images": torch.rand(size, 3, 224, 224)}, 4, 8, ADAM, is_flat=True
     ),
 }

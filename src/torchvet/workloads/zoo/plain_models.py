@@ -109,31 +109,3 @@ class Autoencoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return functional.mse_loss(self.decode(self.encode(images)).view_as(images), images)
-
-
-class Gan(nn.Module):
-    """DCGAN."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.generator = nn.Sequential(
-            *(nn.ConvTranspose2d(100, 256, 4, bias=False), nn.BatchNorm2d(256), nn.ReLU(True)),
-            *(nn.ConvTranspose2d(256, 128, 4, 2, 1), nn.ReLU(True), nn.ConvTranspose2d(128, 3, 4, 2, 1), nn.Tanh()),
-        )
-        layers = nn.Conv2d(3, 64, 4, 2, 1), nn.LeakyReLU(0.2, True), nn.utils.spectral_norm(nn.Conv2d(64, 1, 8))
-        self.critic = nn.Sequential(*layers)
-
-    def forward(self, noise: Tensor) -> Tensor:
-        return functional.softplus(-self.critic(self.generator(noise))).mean()
-
-
-class Upscaler(nn.Module):
-    """As SRResNet."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        layers = nn.ReflectionPad2d(4), nn.Conv2d(3, 64, 9), nn.PReLU(), nn.Conv2d(64, 12, 3, padding=1)
-        self.layers = nn.Sequential(*layers, nn.PixelShuffle(2))
-
-    def forward(self, images: Tensor) -> Tensor:
-        return functional.smooth_l1_loss(self.layers(images), functional.interpolate(images, None, 2, "bicubic"))

@@ -1,0 +1,153 @@
+"""Fitting the cost model to timed calls, and calibrating it against the whole models that were timed."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean, geometric_mean, median
+from typing import NamedTuple
+
+import numpy
+
+from torchvet.analysis.costs import CONFIDENCE, SIDES, CostModel, Family, Price, key_of
+from torchvet.results.cases import case_of
+from torchvet.results.reader import DeviceResults
+from torchvet.results.records import BenchRecord, TimedCall
+
+# With fewer workloads than this, their errors say too little about another model's.
+_LEAST_WORKLOADS = 3
+# The models of the bench are more alike than users' models are, so their errors are no smaller than this.
+_LEAST_ERROR = 1.4
+# How strongly a factor is held to 1, against the error of one workload.
+_PRIOR = 0.5
+_LOG_FACTORS = numpy.linspace(-3, 3, 61)
+
+
+class _Whole(NamedTuple):
+    """A timed model. For each side: the seconds of its launches and of its work by the calls, and its real seconds."""
+
+    workload: str
+    sides: dict[str, tuple[float, float, float]]
+
+
+def costs_of(device: DeviceResults) -> CostModel | None:
+    """Timings under emulation say nothing about hardware."""
+    if device.backend.emulation or not device.timed_calls:
+        return None
+    fallbacks = {
+        name.removeprefix("aten::").partition(".")[0]
+        for check in device.checks.values()
+        if (names := check.measured.get("fallbacks")) and isinstance(names, list) and check.id.endswith("-float32]")
+        for name in map(str, names)
+        if name.startswith("aten::") and case_of(check.id)
+    }
+    timed = [one for calls in device.timed_calls.values() for one in calls]
+    return fit_costs(timed, device.benches.values(), fallbacks)
+
+
+def fit_costs(timed: Sequence[TimedCall], benches: Iterable[BenchRecord], fallbacks: Iterable[str] = ()) -> CostModel:
+    groups: dict[str, list[TimedCall]] = {}
+    for one in timed:
+        groups.setdefault(key_of(one.work.kind, one.work.dtype, one.work.backward), []).append(one)
+    families = {}
+    for key, calls in groups.items():
+        work = calls[0].work
+        waits = [] if work.kind == "step" else groups.get(key_of("step", work.dtype, work.backward), [])
+        cpu, device = (_price(calls, waits, side) for side in SIDES)
+        if cpu and device:
+            compiling = median(one.compile_seconds / (one.work.times or 1) for one in calls if one.device_seconds)
+            families[key] = Family(cpu, device, _short(compiling), any(one.falls_back for one in calls))
+    on_device = {one.work.kernel for one in timed if not one.falls_back}
+    model = CostModel(families, sorted({*fallbacks} - on_device))
+    _calibrate(model, [one for one in benches if one.work and one.work.calls and one.cpu_times and one.device_times])
+    return model
+
+
+def _price(calls: Sequence[TimedCall], waits: Sequence[TimedCall], side: str) -> Price | None:
+    """Errors count relative to the time, so that small calls weigh as much as large ones."""
+    wait = min((getattr(one, f"{side}_seconds") or 0.0 for one in waits), default=0.0)
+    known = [
+        (one.work, seconds) for one in calls if (seconds := getattr(one, f"{side}_seconds")) and one.work.times > 0
+    ]
+    if not known:
+        return None
+    # A wait includes one tiny call, so some of a run's time is always its calls' own.
+    each = [max(seconds - wait, seconds / 4) / work.times for work, seconds in known]
+    has_sizes = len(known) > 1
+    rows = [[1, work.flops * has_sizes, (work.elements + work.weights) * has_sizes] for work, _ in known]
+    launch, flop, element = _non_negative_fit(rows, each)
+    price = Price(launch, flop, element, [])
+    price.corrections = [
+        [_short(plain), _short(seconds / plain)]
+        for (work, _), seconds in zip(known, each, strict=True)
+        if (plain := price.formula(work)) > 0
+    ]
+    return price
+
+
+def _non_negative_fit(rows: Sequence[Sequence[float]], targets: Sequence[float]) -> list[float]:
+    from scipy.optimize import nnls
+
+    matrix = numpy.array(rows, dtype=float) / numpy.array(targets)[:, None]
+    scales = numpy.abs(matrix).max(axis=0).clip(min=1e-300)
+    return [_short(one) for one in nnls(matrix / scales, numpy.ones(len(rows)))[0] / scales]
+
+
+def _calibrate(model: CostModel, records: Sequence[BenchRecord]) -> None:
+    """A device that fuses or queues work is not the sum of its calls."""
+    wholes, cold_rows, cold_starts = [], [], []
+    for record in records:
+        if record.work and (parts := model.parts(record.work.calls, record.precision)):
+            sides = {
+                side: (
+                    sum(one.launch for one in parts[side]),
+                    sum(one.work for one in parts[side]),
+                    geometric_mean(getattr(record, f"{side}_times")),
+                )
+                for side in SIDES
+            }
+            wholes.append(_Whole(record.workload, sides))
+            model.calibrated = sorted({*model.calibrated, record.precision})
+            if record.cold_start:
+                cold_rows.append([1, model.compile_seconds(record.work.calls)])
+                cold_starts.append(record.cold_start)
+    if cold_starts:
+        model.cold_start = _non_negative_fit(cold_rows, cold_starts)
+    if wholes:
+        model.factors = {side: _factors(wholes, side) for side in SIDES}
+    if len(names := sorted({one.workload for one in wholes})) >= _LEAST_WORKLOADS:
+        errors = [_errors_without(name, wholes) for name in names]
+        model.seconds_error = _error([[device for _, device in own] for own in errors])
+        model.speedup_error = _error([[cpu - device for cpu, device in own] for own in errors])
+
+
+def _factors(wholes: Sequence[_Whole], side: str) -> list[float]:
+    """Each workload counts once, however many sizes it has."""
+    counts = Counter(one.workload for one in wholes)
+    launch, work, real = numpy.array([one.sides[side] for one in wholes]).T
+    first, second = numpy.meshgrid(_LOG_FACTORS, _LOG_FACTORS, indexing="ij")
+    errors = numpy.log((numpy.exp(first)[..., None] * launch + numpy.exp(second)[..., None] * work) / real)
+    loss = errors**2 @ [1 / counts[one.workload] for one in wholes] + _PRIOR * (first**2 + second**2)
+    return [_short(math.exp(one.flat[loss.argmin()])) for one in (first, second)]
+
+
+def _errors_without(workload: str, wholes: Sequence[_Whole]) -> list[list[float]]:
+    """For each size of a workload, each side's error in logarithms, had the calibration not seen that workload."""
+    factors = {side: _factors([one for one in wholes if one.workload != workload], side) for side in SIDES}
+    return [
+        [math.log(numpy.dot(factors[side], one.sides[side][:2]) / one.sides[side][2]) for side in SIDES]
+        for one in wholes
+        if one.workload == workload
+    ]
+
+
+def _error(by_workload: Sequence[Sequence[float]]) -> float:
+    from scipy.special import stdtrit
+
+    spread = math.sqrt(fmean(fmean(one**2 for one in errors) for errors in by_workload))
+    return _short(max(_LEAST_ERROR, math.exp(stdtrit(len(by_workload) - 1, (1 + CONFIDENCE) / 2) * spread)))
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.3g}")
