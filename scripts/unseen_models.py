@@ -224,8 +224,8 @@ class _AttentionBlock(nn.Module):
         q, k, v = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
         attended = F.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
         x = x + self.out(attended.transpose(1, 2).flatten(2))
-        update: Tensor = self.mlp(x)
-        return x + update
+        result: Tensor = x + self.mlp(x)
+        return result
 
 
 class _Decoder(nn.Module):
@@ -284,8 +284,8 @@ class _MixerBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.across_patches(self.norm(x).transpose(1, 2)).transpose(1, 2)
-        update: Tensor = self.across_channels(x)
-        return x + update
+        result: Tensor = x + self.across_channels(x)
+        return result
 
 
 class _Mixer(nn.Module):

@@ -4,6 +4,8 @@ import pytest
 from machines import CROSSES_AT_8, VERSIONS, check, device, ladder, results, rung, work
 
 from torchvet import BackendUnavailable, TorchvetError
+from torchvet.results.records import TimedCall
+from torchvet.results.vocabulary import CallWork
 from torchvet.selection import inventory
 from torchvet.selection.build_rules import derive, save
 from torchvet.selection.eligibility import Job
@@ -160,3 +162,18 @@ def test_a_name_is_that_backend_or_says_why_not(choose):
         choose([device("xpu", problem="no driver")], request="xpu")
     with pytest.raises(TorchvetError, match=r"there is no dml:3; this machine has dml:0 \(Acme GPU\)"):
         choose([DML], request="dml:3")
+
+
+def test_timed_calls_decide_before_the_ladders_and_outlive_a_run_without_them(choose):
+    def product(flops, kind="product"):
+        return CallWork(kind, kind, kind, "float32", True, 1, flops, 0, 0)
+
+    measured = results(DML, ladder({8: 0.1, 16: 0.1}))
+    measured.timed_calls["float32"] = [
+        TimedCall(work=product(0, "step"), cpu_seconds=1e-6, device_seconds=1e-6),
+        *(TimedCall(work=product(10**n), cpu_seconds=10 ** (n - 10), device_seconds=1e-3) for n in (4, 7, 10)),
+    ]
+    small, large = (work(8)._replace(calls=[product(flops)]) for flops in (10**5, 10**9))
+    assert choose([DML], [measured], small).device.label == "cpu"
+    choice = choose([DML], [results(DML)], large)
+    assert choice.device.label == "dml" and "about 100 times faster" in choice.reason

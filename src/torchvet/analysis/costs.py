@@ -147,8 +147,8 @@ class CostModel:
         operators, doubts = Counter[str](), Counter[str]()
         for side in SIDES:
             for part, own in zip(parts[side], seconds[side], strict=True):
-                operators.update({part.operator: own / totals[side]} if side == "device" else {})  # type: ignore[arg-type]
-                doubts.update({part.doubt: own / totals[side] / 2} if part.doubt else {})  # type: ignore[arg-type]
+                operators.update({part.operator: own / totals[side]} if side == "device" else {})
+                doubts.update({part.doubt: own / totals[side] / 2} if part.doubt else {})
         unmeasured = [doubt for doubt, share in doubts.most_common() if share > _NOTABLE / 2]
         unmeasured += [f"any whole model in {precision}"] * (precision not in self.calibrated)
         wider = (1 + 2 * doubts.total()) * (1.5 if self.calibrated and precision not in self.calibrated else 1)

@@ -148,5 +148,7 @@ def _dtype(tensors: Sequence[Tensor]) -> str:
 
 def _mean(group: Sequence[CallWork]) -> CallWork:
     times = sum(one.times for one in group)
-    means = {name: sum(one.times * getattr(one, name) for one in group) // times for name in CallWork._fields[-3:]}
+    means: dict[str, Any] = {
+        name: sum(one.times * getattr(one, name) for one in group) // times for name in CallWork._fields[-3:]
+    }
     return group[0]._replace(times=times, **means)
