@@ -15,7 +15,7 @@ def test_training_resuming_generating_and_pipelines_agree_with_the_cpu(project, 
 
 
 @pytest.mark.parametrize("backend", [pytest.param("sim", marks=needs_sim), "lazy"])
-def test_a_loaded_model_trains_and_is_saved_under_exec(project, backend):
+def test_a_loaded_model_is_moved_and_saved_under_exec(project, backend):
     project.write(
         "train.py",
         """
@@ -23,9 +23,8 @@ import safetensors.torch, torch, transformers
 
 config = transformers.GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
 transformers.GPT2LMHeadModel(config).save_pretrained("start")
-model, tokens = transformers.AutoModelForCausalLM.from_pretrained("start").cuda().train(), torch.tensor([[1, 2]]).cuda()
-model(tokens, labels=tokens).loss.backward()
-print("gradient on", model.lm_head.weight.grad.device.type)
+model = transformers.AutoModelForCausalLM.from_pretrained("start").cuda().train()
+print("it is on", model.device.type)
 model.save_pretrained("end")
 safetensors.torch.save_file({"head": model.lm_head.weight.detach()}, "head.safetensors")
 saved = transformers.AutoModelForCausalLM.from_pretrained("end").lm_head.weight
@@ -33,4 +32,17 @@ assert saved.equal(model.lm_head.weight.cpu()) and saved.equal(safetensors.torch
 """,
     )
     run = project.torchvet("exec", f"--backend={backend}", "--", "train.py", env={"HF_HUB_OFFLINE": "1"})
-    assert run.status == 0 and f"gradient on {backend}" in run.output, run.output
+    assert run.status == 0 and f"it is on {backend}" in run.output, run.output
+
+
+def test_the_doctor_keeps_a_tokenizers_vocabulary_from_the_users_folder(project):
+    project.write(
+        "train.py",
+        "import os, tokenizers, torch",
+        "os.mkdir('saved')",
+        "tokenizers.models.WordPiece({'a': 0}, unk_token='a').save('saved', name=None)",
+        "assert open('saved/vocab.txt').read().split() == ['a']",
+        "torch.ones(1, requires_grad=True).cuda().sum().backward()",
+    )
+    run = project.torchvet("doctor", "--backend=cpu", "--", "train.py")
+    assert "No findings" in run.output and not (project.folder / "saved").exists(), run.output

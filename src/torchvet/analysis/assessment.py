@@ -11,7 +11,7 @@ from torchvet.analysis.causes import find_defects, sightings_of
 from torchvet.analysis.defects import Defect, Result
 from torchvet.results.cases import RECORDED, recorded_cases, scenario_of
 from torchvet.results.reader import DeviceResults
-from torchvet.results.records import BackendRecord
+from torchvet.results.records import BackendRecord, BenchRecord
 from torchvet.results.vocabulary import TIERS
 
 # The columns of the table of models. Each is a tier's name too.
@@ -75,6 +75,12 @@ class Assessment:
     @cached_property
     def tiers(self) -> dict[str, TierStatus]:
         return {name: self._tier(name) if self.version > 1 else self.first_tiers[name].status for name in TIERS}
+
+    def explains(self, bench: BenchRecord) -> bool:
+        """Whether it went wrong only in operators that the checks found wrong too, and that cost training its tier."""
+        known = {name for one in self.defects if one.kind == "wrong" for name in one.operators}
+        is_known = bool(bench.wrong_operators) and known.issuperset(bench.wrong_operators)
+        return is_known and self.tiers["training"] == "earned with exceptions"
 
     def behind(self, check_ids: Iterable[str]) -> list[Defect]:
         """The defects that these checks show, the worst first."""

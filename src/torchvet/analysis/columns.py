@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -85,10 +85,10 @@ class Column:
     def diagnoses(self) -> list[Diagnosis]:
         return [one for device in self.devices for one in device.diagnoses.values()]
 
-    def wrong_bench(self, precision: str) -> BenchRecord | None:
-        """One that gave a wrong answer, crashed or hung. Trouble with recurrent layers does not touch other models."""
+    def wrong_bench(self, precision: str, is_explained: Callable[[BenchRecord], bool]) -> BenchRecord | None:
+        """One that gave a wrong answer, crashed or hung, and so casts doubt on every model."""
         for one in self.benches.values():
-            is_ordinary = one.precision == precision and not (one.work and one.work.family == "recurrent")
+            is_ordinary = one.precision == precision and not (one.is_recurrent or is_explained(one))
             if is_ordinary and (one.verdict == "wrong" or one.reproduced or one.failure in ("crash", "timeout")):
                 return one
         return None

@@ -39,7 +39,11 @@ def evidence_of(devices: Sequence[DeviceResults]) -> Evidence:
         triggers += [Trigger(one.title, one.kind, trait, [], [trait]) for one in assessment.behind([check])]
         right |= {trait} if check in checks and checks[check].outcome == "pass" else set()
     column = Column(list(devices))
-    is_doubted = column.wrong_bench("float32") or column.blocking_finding
+    is_doubted = column.wrong_bench("float32", assessment.explains) or column.blocking_finding
+    triggers += [
+        Trigger(f"{operator} was silently wrong in the benchmark", "wrong", operator, [], [])
+        for operator in sorted({name for one in column.benches.values() for name in one.wrong_operators})
+    ]
     for use in ("inference", "training"):
         line = f"{EVERY_STEP} {use}"
         triggers += [

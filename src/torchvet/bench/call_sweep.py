@@ -10,18 +10,19 @@ from torchvet.results.records import TimedCall
 from torchvet.worker.supervisor import Died
 from torchvet.worker.worker import Worker, WorkerLost
 
-# A side goes on to the next level, which is about 16 times the work, if a call took less than these seconds.
-_GOES_ON_BELOW = (1.0, 0.1, 0.03, 0.0005, 0.0)
+# A side goes on to the next level, which is 16 or more times the work, if a call took less than these seconds.
+_GOES_ON_BELOW = (0.3, 0.05, 0.0005, 0.0)
 
 
-def time_calls(worker: Worker, precision: str, deadline: float) -> list[TimedCall]:
+def time_calls(worker: Worker, precision: str, budget: float) -> list[TimedCall]:
     """A call that raises, crashes or hangs is left out with its larger sizes. It is the checks that report those."""
     timed: list[TimedCall] = []
+    deadline = time.monotonic() + budget
     try:
         rising = {Series(*one): ["cpu", "device"] for one in worker.ask(ListCalls(), cold=True)["series"]}
         for level in count():
             for series, sides in list(rising.items()):
-                if time.monotonic() > deadline:
+                if time.monotonic() > deadline + min(budget, sum(one.compile_seconds for one in timed)):
                     return timed
                 call = _time(worker, TimeCall(series.name, series.backward, level, precision, sides))
                 timed += [call] if call else []

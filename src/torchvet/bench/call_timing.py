@@ -21,8 +21,10 @@ from torchvet.workloads.step import Place
 from torchvet.workloads.workload import Workload
 
 _ROUNDS, _ROUND_SECONDS = 3, 0.006
+# Seconds. One such run is long enough to even out the noise.
+_LONG_RUN = 0.1
 # Calls in one run at each level, so that small ones outweigh the wait.
-_CALLS = (6, 3, 2, 1, 1)
+_CALLS = (4, 2, 1, 1)
 
 
 def all_series() -> list[Series]:
@@ -83,7 +85,7 @@ def _work_of(sample: Sample, inputs: list[Tensor], backward: bool) -> CallWork:
 def _seconds(stopwatch: Stopwatch) -> float:
     if not stopwatch.warm_up_steps:
         stopwatch.warm_up()
-    for _ in range(_ROUNDS):
+    for _ in range(_ROUNDS if stopwatch.last_step < _LONG_RUN else 1):
         stopwatch.time_round(_ROUND_SECONDS)
     return median(stopwatch.times)
 

@@ -26,8 +26,10 @@ from torchvet.worker.worker import Worker, WorkerLost, explain
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 _DEFECTS = ("wrong", "crash", "timeout")
+# Seconds. A device that compiles each operator for each new shape would spend the whole budget on judging them.
+_MOST_TRACING = 4.0
 # Of the budget.
-_SHARE_OF_CALLS, _SHARE_OF_REAL_MODELS = 0.35, 0.35
+_SHARE_OF_CALLS, _SHARE_OF_REAL_MODELS = 0.3, 0.35
 
 # Told of each rung as it begins, and of the number of the process.
 Progress = Callable[[Rung, int], None]
@@ -44,6 +46,7 @@ class BenchRunner:
         self.spec, self.record = spec, known or self._worker.probe().record
         self._worker.record, self.place = self.record, self.record.backend
         self._began, self._timed_calls = 0.0, list[TimedCall]()
+        self._traces = True
 
     def measure(
         self, ladders: Sequence[Ladder], plan: Plan, progress: Progress = lambda rung, process: None
@@ -79,10 +82,10 @@ class BenchRunner:
     def _time_calls(
         self, ladders: Sequence[Ladder], plan: Plan, shares: bool, progress: Progress
     ) -> Iterator[BenchRecord]:
-        for number, ladder in enumerate(ladders, start=1):
+        for ladder in ladders:
             progress(Rung(ladder, None), 1)
-            seconds = (plan.budget or math.inf) * (_SHARE_OF_CALLS if shares else 1) * number / len(ladders)
-            self._timed_calls += (timed := time_calls(self._worker, ladder.precision, self._began + seconds))
+            seconds = (plan.budget or math.inf) * (_SHARE_OF_CALLS if shares else 1) / len(ladders)
+            self._timed_calls += (timed := time_calls(self._worker, ladder.precision, seconds))
             if timed:
                 yield BenchRecord(
                     backend=self.record.backend,
@@ -123,11 +126,13 @@ class BenchRunner:
                 self._time_next(sweep, plan, progress)
 
     def _fits(self, sweeps: Sequence[Sweep], budget: float, seconds: float) -> bool:
-        """Whether a rung that takes `seconds` in each process does."""
+        """Whether a rung that takes `seconds` in each process does. Compiling may take as long again as the budget."""
         repeat = self._worker.start_seconds + sum(rung.seconds_to_repeat for one in sweeps for rung in one.rungs)
         promised = time.monotonic() - self._began + (PROCESSES - 1) * repeat
+        compiling = sum(one.compile_seconds for one in self._timed_calls)
+        compiling += PROCESSES * sum(rung.seconds_to_compile for one in sweeps for rung in one.rungs)
         # Checking the answer costs about half as much again as timing it.
-        return promised + (PROCESSES + 0.5) * seconds <= budget
+        return promised + (PROCESSES + 0.5) * seconds <= budget + min(compiling, budget)
 
     def _seconds_for_first(self, ladder: Ladder) -> float:
         """By the cost model, since one step of a real model can take minutes on a slow device."""
@@ -151,6 +156,7 @@ class BenchRunner:
         answer = self._ask(rung)
         if "failure" not in answer:
             rung.samples.append(answer)
+            self._traces &= answer.get("tracing_seconds", 0) < _MOST_TRACING
             return
         rung.failure = answer
         # An error in the user's own workload may be the workload's.
@@ -165,7 +171,7 @@ class BenchRunner:
         state = {"on_device": True, "work": known.get("work"), "needs": known.get("work", {}).get("memory")}
         is_first = rung.size == rung.ladder.sizes[0]
         request = TimeRung(
-            *rung.ladder[:3], rung.size, is_first, known.get("cpu_dtype"), self.record.total_memory, rung.traces
+            *rung.ladder[:3], rung.size, is_first, known.get("cpu_dtype"), self.record.total_memory, self._traces
         )
         try:
             # A first step may compile kernels for minutes.

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 Shape = tuple[int, ...]
 # Elements of a tensor at each level. The last is for devices that the others do not keep busy.
-_ELEMENTS = (2**8, 2**13, 2**17, 2**21, 2**24)
+_ELEMENTS = (2**10, 2**17, 2**21, 2**24)
 
 
 class Sample(NamedTuple):
@@ -28,7 +28,7 @@ def _rows(count: int = 1) -> list[list[Shape]]:
 
 
 def _images(*more: Callable[[int], Shape]) -> list[list[Shape]]:
-    sizes = (2, 4, 6), (2, 16, 16), (4, 32, 32), (8, 64, 64), (32, 128, 64)
+    sizes = (2, 8, 8), (4, 32, 32), (8, 64, 64), (32, 128, 64)
     return [[(rows, width, side, side), *(one(width) for one in more)] for rows, width, side in sizes]
 
 
@@ -47,7 +47,7 @@ def _recurrent(name: str, gates: int) -> Sample:
         state = (zeros, zeros) if name == "lstm" else zeros
         return getattr(torch, name)(sequence, state, weights, True, 1, 0.0, sequence.requires_grad, False, False)[0]
 
-    sizes = (2, 8), (16, 48), (32, 128), (64, 384), (256, 1024)
+    sizes = (4, 16), (32, 128), (64, 384), (256, 1024)
     shapes = [[(4, rows, n), *[(gates * n, n)] * 2, *[(gates * n,)] * 2] for rows, n in sizes]
     return Sample(name, compute, shapes)
 
@@ -70,15 +70,15 @@ def _per_channel(width: int) -> Shape:
     return (width,)
 
 
-_HEADS = (1, 2, 4, 8), (2, 4, 32, 32), (4, 8, 64, 64), (4, 8, 256, 64), (16, 16, 512, 64)
+_HEADS = (2, 2, 16, 16), (4, 8, 64, 64), (4, 8, 256, 64), (16, 16, 512, 64)
 # Those that take most of a model's time come first, since the budget may end a level.
 SAMPLES = {
-    "square": _linear((8, 16, 16), (64, 96, 96), (128, 384, 384), (512, 768, 1024), (2048, 2048, 4096)),
-    "thin": _linear((1, 16, 16), (2, 128, 128), (4, 512, 512), (4, 1024, 4096), (8, 4096, 8192)),
-    "tall": _linear((16, 8, 8), (256, 32, 32), (2048, 48, 64), (16384, 64, 128), (131072, 128, 128)),
-    "deep": _convolution(3, (1, 4, 4, 4), (2, 24, 24, 8), (2, 96, 96, 14), (4, 256, 256, 14), (32, 256, 256, 28)),
-    "wide": _convolution(3, (1, 3, 4, 8), (2, 3, 16, 24), (4, 16, 16, 48), (8, 32, 32, 80), (32, 64, 64, 112)),
-    "pointwise": _convolution(1, (1, 4, 8, 4), (2, 16, 48, 14), (4, 48, 144, 20), (8, 96, 384, 28), (32, 256, 512, 28)),
+    "square": _linear((16, 32, 32), (128, 256, 256), (512, 768, 1024), (2048, 2048, 4096)),
+    "thin": _linear((2, 96, 96), (4, 512, 512), (4, 1024, 4096), (8, 4096, 8192)),
+    "tall": _linear((256, 16, 16), (2048, 48, 64), (16384, 64, 128), (131072, 128, 128)),
+    "deep": _convolution(3, (1, 8, 8, 4), (2, 64, 64, 14), (4, 256, 256, 14), (32, 256, 256, 28)),
+    "wide": _convolution(3, (2, 3, 8, 16), (4, 16, 16, 48), (8, 32, 32, 80), (32, 64, 64, 112)),
+    "pointwise": _convolution(1, (2, 8, 24, 8), (4, 48, 144, 20), (8, 96, 384, 28), (32, 256, 512, 28)),
     "arithmetic": Sample("arithmetic", torch.mul, _rows(2)),
     "function": Sample("function", functional.gelu, _rows()),
     "chained_arithmetic": Sample("chained_arithmetic", _chain(lambda x, first: x * first + 0.5), _rows()),

@@ -17,7 +17,6 @@ from torchvet.worker.link import Message
 
 # Steps that each side takes on a rung, in one process.
 _STEPS = ROUNDS + 4
-_MOST_TRACING = 2.0  # seconds
 _FIRST_SAMPLE = (
     "cpu_threads",
     "cpu_dtype",
@@ -39,7 +38,6 @@ class Rung:
     failure: Message | None = None
     # What the first process spent on it.
     seconds: float = 0.0
-    traces: bool = True
 
     def times(self, side: str) -> list[float]:
         return [seconds for sample in self.samples for seconds in sample[f"{side}_times"]]
@@ -50,6 +48,10 @@ class Rung:
     @property
     def speedup(self) -> Speedup:
         return Speedup.of(self.times("cpu"), self.times("device"))
+
+    @property
+    def seconds_to_compile(self) -> float:
+        return 0.0 if self.failure else float(self.samples[0]["warm_up"])
 
     @property
     def seconds_to_repeat(self) -> float:
@@ -63,7 +65,7 @@ class Sweep:
     stopped: Stop | None = None
 
     def next_rung(self) -> Rung:
-        self.rungs.append(Rung(self.ladder, self.ladder.sizes[len(self.rungs)], traces=self.traces))
+        self.rungs.append(Rung(self.ladder, self.ladder.sizes[len(self.rungs)]))
         return self.rungs[-1]
 
     def seconds_for_next(self) -> float:
@@ -77,11 +79,6 @@ class Sweep:
             growth = 2 * last.step(side) / self.rungs[-2].step(side) if len(self.rungs) > 1 else most
             added += _STEPS * last.step(side) * (min(most, max(2.0, growth)) - 1)
         return last.seconds_to_repeat + added
-
-    @property
-    def traces(self) -> bool:
-        """A device that compiles each operator for each new shape would spend the whole budget on that."""
-        return all(one.samples[0].get("tracing_seconds", 0) < _MOST_TRACING for one in self.rungs if one.samples)
 
     def judge(self, *, stops_when_decisive: bool) -> None:
         """Note why the rung just measured is the last, if it is."""
@@ -109,6 +106,7 @@ def record_of(backend: BackendRecord, rung: Rung, sweep: Sweep, first_sweep: Swe
             "verdict": "wrong" if failure["failure"] == "wrong" else "failed",
             "failure": failure["failure"],
             "reproduced": failure.get("reproduced"),
+            "wrong_operators": failure.get("wrong_operators", []),
             "message": printable(anonymous(failure["message"])),
         }
     else:

@@ -33,7 +33,7 @@ from torchvet.workloads.estimate import estimate
 from torchvet.workloads.generation import Generation, throughput
 from torchvet.workloads.loader import blaming, build, first_batches, sizing_of
 from torchvet.workloads.models import BUILDERS
-from torchvet.workloads.reference import StepReference
+from torchvet.workloads.reference import StepReference, WrongCalls
 from torchvet.workloads.step import BACKWARD, WAIT, Place, StepRunner
 from torchvet.workloads.workload import Workload, initialise
 from torchvet.workloads.zoo.jobs import REAL_BUILDERS
@@ -56,7 +56,7 @@ def serve(link: Link, backend: Backend, request: Message) -> None:
         try:
             fields = rung.measure()
         except Mismatch as error:
-            fields = {"failure": "wrong", "message": str(error)}
+            fields = {"failure": "wrong", "message": str(error), "wrong_operators": rung.operators_behind(error)}
         except TorchvetError as error:
             fields = {"failure": "workload", "message": str(error)}
         except Exception as error:
@@ -123,6 +123,12 @@ class _Rung:
             "checking_seconds": self._checking_seconds,
         }
 
+    def operators_behind(self, error: Mismatch) -> list[str]:
+        """Empty unless each wrong kernel is one of the forward pass, where the functions that call it are known."""
+        kernels = {name.removesuffix("_") for name in error.kernels} if isinstance(error, WrongCalls) else set()
+        calls = [one for one in self.facts.get("work", {}).get("calls", ()) if one.kernel in kernels]
+        return sorted({one.operator for one in calls}) if kernels == {one.kernel for one in calls} else []
+
     @contextmanager
     def _on_the_cpu(self, doing: str) -> Iterator[None]:
         """What goes wrong inside, a crash included, is not the device's fault."""
@@ -171,7 +177,7 @@ class _Rung:
 
     def _is_traced(self, work: Work) -> bool:
         if self._name in BUILDERS:
-            return self._order.is_first or (self._order.traces and work.flops <= _MOST_TRACED)
+            return self._order.traces and (self._order.is_first or work.flops <= _MOST_TRACED)
         return self._name not in REAL_BUILDERS
 
     def _time_the_first_token(self, side: Steps) -> None:

@@ -42,6 +42,7 @@ def facts_of(call: Call) -> str:
         "zero-dim": bool(tensors) and not tensors[0].dim(),
         "cpu-operand": bool(call.on_cpu),
         "mixed-dtypes": len(dtypes) > 1 and not call.autocast,
+        "reads-its-target": call.mode == "in_place" and any(one is call.args[0] for one in call.args[1:]),
         "broadcast": _sums_a_broadcast(call),
         "ignored-targets": _ignores_targets(call),
         "repeated-indices": _repeats_indices(call),

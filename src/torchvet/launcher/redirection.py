@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import traceback
 import warnings
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils._device import DeviceContext
+from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 from torch.utils.data import DataLoader
 
 from torchvet.backend.contract import Backend
@@ -51,8 +53,9 @@ class Redirection(Redirect):
         return result
 
     def _with_care(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if function in _READS and not (torch.is_grad_enabled() or args[0].is_cpu):
-            self._backend.end_step()  # or a device that builds graphs would compute all earlier tokens again
+        if function in _READS and not args[0].is_cpu:
+            # Or a device that builds graphs would compute all earlier work again, and xla may confuse two such graphs.
+            self._backend.end_step()
         elif function == _IS_CUDA:  # a library asks in order to call a CUDA kernel
             return function(*args) or (self._is_there(args[0]) and is_users(sys._getframe(3).f_code.co_filename))
         elif function is Tensor.pin_memory:
@@ -144,11 +147,12 @@ def _adapt_training(patches: Patches, backend: Backend, warn: Warn) -> None:
             kwargs["fused"] = None
         init(*args, **kwargs)
 
-    def make_parallel(init: Any, self: nn.Module, module: nn.Module, *_: Any, **__: Any) -> None:
-        warn("DataParallel needs CUDA, so the model runs on one device.")
+    def make_parallel(
+        init: Any, self: nn.Module, module: nn.Module, device_ids: Any = None, *_: Any, **__: Any
+    ) -> None:
+        warn("DataParallel needs CUDA, so the model takes the parts of each batch in turn, on one device.")
         nn.Module.__init__(self)
-        self.module, vars(self)["device_ids"] = module.cuda(), []
-        self.register_forward_pre_hook(lambda _, *inputs: to_device(inputs, backend.device()), with_kwargs=True)
+        self.module, vars(self)["device_ids"] = module.cuda(), list(device_ids or range(backend.device_count()))
 
     def leave_uncompiled(compile: Any, model: Any = None, **_: Any) -> Any:
         warn("torch.compile cannot see through the redirection, so the model runs without it.")
@@ -164,10 +168,35 @@ def _adapt_training(patches: Patches, backend: Backend, warn: Warn) -> None:
     for kind in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
         patches.wrap(kind, "__init__", make_optimizer)
     patches.wrap(nn.DataParallel, "__init__", make_parallel)
+    patches.wrap(nn.DataParallel, "forward", lambda _, *args, **kwargs: _in_turn(backend.device(), *args, **kwargs))
     patches.wrap(torch, "compile", leave_uncompiled)
     if torch.distributed.is_available():
         patches.wrap(torch.distributed, "init_process_group", join_group)
     patches.enter_context(register_optimizer_step_post_hook(lambda *_: backend.end_step()))
+
+
+def _in_turn(device: torch.device, parallel: nn.DataParallel[Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Scripts count on the split: they get one loss for each device, and scale it by their number."""
+    inputs, count = to_device((args, kwargs), device), len(parallel.device_ids)
+    leaves, layout = tree_flatten(inputs)
+    chunks = {at: _chunks(one, count) for at, one in enumerate(leaves) if isinstance(one, Tensor) and one.dim()}
+    outputs = []
+    for part in range(min(map(len, chunks.values()), default=1)):
+        args, kwargs = tree_unflatten(
+            [chunks[at][part] if at in chunks else one for at, one in enumerate(leaves)], layout
+        )
+        outputs.append(parallel.module(*args, **kwargs))
+    return outputs[0] if count == 1 else tree_map(_gathered, *outputs)
+
+
+def _chunks(tensor: Tensor, count: int) -> list[Tensor]:
+    """By slices, which more backends get right than `chunk`."""
+    rows = max(1, math.ceil(len(tensor) / count))
+    return [tensor[start : start + rows] for start in range(0, len(tensor) or 1, rows)]
+
+
+def _gathered(*parts: Any) -> Any:
+    return torch.cat([one if one.dim() else one[None] for one in parts]) if isinstance(parts[0], Tensor) else parts[0]
 
 
 def _adapt_generators(patches: Patches, mode: Redirection) -> None:

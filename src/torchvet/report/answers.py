@@ -39,9 +39,9 @@ def can_train(matrix: Matrix, column: Column) -> Answer:
         return Answer("doubt", "Not established", "Its tensors are on the CPU, so no device was checked.")
     assessment = matrix.assessments[column]
     answer = about_training(assessment)
-    if answer.headline.startswith(("Yes", _BASIC)) and (evidence := contradiction(column, "float32")):
+    if answer.headline.startswith(("Yes", _BASIC)) and (evidence := contradiction(matrix, column, "float32")):
         return Answer("doubt", "In doubt", f"{answer.detail} But {evidence}.")
-    if answer.tone == "good" and (evidence := contradiction(column, "autocast")):
+    if answer.tone == "good" and (evidence := contradiction(matrix, column, "autocast")):
         return Answer("doubt", "Yes, except in mixed precision", f"{answer.detail} But {evidence}.")
     is_whole = matrix.state(column) == "finished" and not matrix.total(column)["error"] and "chosen" not in column.scope
     if answer.tone == "good" and not is_whole:
@@ -130,9 +130,9 @@ def _about_blockers(tier: tiers.TierResult) -> str:
     return f"Of the {needed} checks that {tier.name} needs, {passed} pass, {sentences.tally(blockers)}."
 
 
-def contradiction(column: Column, precision: str) -> str:
+def contradiction(matrix: Matrix, column: Column, precision: str) -> str:
     """What a benchmark or the doctor has seen against a tier."""
-    if rung := column.wrong_bench(precision):
+    if rung := column.wrong_bench(precision, matrix.assessments[column].explains):
         return f"the benchmark gave {rung.failure or 'wrong'}: {sentences.ladder(rung)}, size {rung.size}"
     finding = column.blocking_finding
     return f"the doctor found a {finding.kind} in {finding.job}" if finding else ""
@@ -148,7 +148,7 @@ def is_worth_it(matrix: Matrix, column: Column) -> Answer:
         return Answer("none", "Not measured", "These results hold no benchmark of training.")
     if winners := [ladder for ladder in ladders if ladder.winning]:
         is_earned = matrix.assessments[column].tiers["training"] == "earned"
-        return _about_wins(winners, len(ladders), is_earned and not contradiction(column, "float32"))
+        return _about_wins(winners, len(ladders), is_earned and not contradiction(matrix, column, "float32"))
     timed = [rung for ladder in ladders for rung in ladder.rungs if rung.speedup]
     if not timed:
         return Answer("bad", "No", "No training step could be timed: each failed or was wrong.")

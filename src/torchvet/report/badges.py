@@ -39,7 +39,7 @@ def _verdict(matrix: Matrix, column: Column) -> tuple[float, str, str]:
         return 0, "no tier earned", _RED
     if results["inference"] == "not established":
         return 1, "not established", _AMBER
-    if answers.contradiction(column, "float32") or answers.contradiction(column, "autocast"):
+    if answers.contradiction(matrix, column, "float32") or answers.contradiction(matrix, column, "autocast"):
         return 1, "in doubt", _AMBER
     earned = [name for name, status in results.items() if status.startswith("earned")]
     words = " + ".join(earned[1:]) or ("inference only" if results["training"] == "not earned" else "inference")

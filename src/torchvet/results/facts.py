@@ -13,7 +13,7 @@ from typing import NamedTuple
 LENGTHS = (64, 256, 1024, 4096, 16384, 65535)
 HALVES = ("float16", "bfloat16")
 # Facts that cannot be taken from a call without making it another.
-FIXED = ("empty", "zero-dim", "cpu-operand", "mixed-dtypes", "tiny-values")
+FIXED = ("empty", "zero-dim", "cpu-operand", "mixed-dtypes", "tiny-values", "reads-its-target")
 # No model makes such calls, so nothing is predicted from them.
 UNUSUAL = {"invalid", "non-finite", "tiny-values"}
 _WORDS = {
@@ -26,6 +26,7 @@ _WORDS = {
     "mixed-dtypes": "on operands of different dtypes",
     "ignored-targets": "when some targets are ignored",
     "in-place": "in place",
+    "reads-its-target": "when both operands are one tensor",
     "out": "with out=",
     "backward": "in the backward pass",
 }

@@ -193,6 +193,8 @@ class BenchRecord(_Record):
     message: str = ""
     failure: Failure | None = None
     reproduced: bool | None = None
+    # Of a wrong step: the operators that were wrong, if all are known.
+    wrong_operators: list[str] = []
     # On the last rung of a ladder: why it is the last.
     stopped: Stop | None = None
     # Seconds a step, one figure for each round, process after process.
@@ -219,6 +221,11 @@ class BenchRecord(_Record):
     first_token_seconds: Positive | None = None
     # Only the workload `calls` has these, and it has no other figures.
     timed_calls: list[TimedCall] = []
+
+    @property
+    def is_recurrent(self) -> bool:
+        """Trouble with recurrent layers does not touch other models."""
+        return bool(self.work and self.work.family == "recurrent")
 
 
 class FindingRecord(_Record):

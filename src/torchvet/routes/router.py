@@ -71,6 +71,8 @@ class Router(TorchFunctionMode):
         detour, route = decision
         if route is None:
             return self._costs.timed(detour, lambda: function(*args, **kwargs))
+        if route.words == routes.ON_THE_CPU:
+            self._backend.end_step()  # reading one pending tensor after another is slow, and xla may confuse them
         return self._costs.timed(detour, partial(route.run, function, args, kwargs))
 
     def _suspect_path(self, function: Any) -> str:
@@ -183,7 +185,7 @@ class KernelRouter(Watcher):
         if (name := self._names.get(function)) is None:
             name = self._names[function] = "" if function.is_view else kernel_name(function.name())
         if name in self._kernels and any(map(self._is_of_the_device, tree_leaves((args, kwargs)))):
-            detour = Detour(f"aten::{name}", "on the CPU", self._kernels[name])
+            detour = Detour(f"aten::{name}", routes.ON_THE_CPU, self._kernels[name])
             return self._costs.timed(detour, partial(on_the_cpu, self._device, function, args, kwargs))
         return function(*args, **kwargs)
 

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from torchvet.calls import autocast_lists, traits
 from torchvet.calls.copies import on_copies, on_the_cpu
 
+ON_THE_CPU = "on the CPU"
 _HALVES = (torch.float16, torch.bfloat16)
 # The functions at the end are made of operators in the lists.
 _LOWERED = {one.partition(".")[0] for one in autocast_lists.LOWER_PRECISION.split()} | {"multi_head_attention_forward"}
@@ -48,7 +49,7 @@ def cpu(device: torch.device, operator: str) -> Route:
         widened = wraps(function)(lambda *args, **kwargs: _in_float32(device, operator, function, args, kwargs))
         return on_the_cpu(device, widened if is_widened else function, args, kwargs)
 
-    return Route("on the CPU", run)
+    return Route(ON_THE_CPU, run)
 
 
 def _autocast_dtype(device: torch.device) -> torch.dtype | None:

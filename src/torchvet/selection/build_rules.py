@@ -82,8 +82,7 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
 def _defects(results: DeviceResults, assessment: Assessment) -> dict[str, str]:
     found: dict[str, str] = {}
     for record in results.benches.values():
-        # As with the tiers, trouble with recurrent layers does not touch other models.
-        if record.reproduced and not (record.work and record.work.family == "recurrent"):
+        if record.reproduced and not (record.is_recurrent or assessment.explains(record)):
             lowest = 2 if record.precision == "autocast" else 1 if record.mode == "training" else 0
             found |= dict.fromkeys(TIERS[lowest:3], defect_of(record))
     for name, tier in assessment.first_tiers.items():

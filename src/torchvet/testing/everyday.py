@@ -259,6 +259,15 @@ def _optimizers() -> Lines:
     return lambda: ([kind(weights, lr=0.1).step() for kind in kinds], normed(weights[1].new_ones(2, 4)))
 
 
+def _with_itself() -> Lines:
+    """A training loop clears its running loss by `total -= total`. A kernel may write its target before it reads it."""
+    totals = [torch.rand(shape) + 1 for shape in ((), (5,), (3, 4))]
+    return lambda: [
+        (x.add_(x), x.add_(x, alpha=0.5), x.mul_(x), x.addcmul_(x, x), x.lerp_(x, 0.25), x.div_(x), x.sub_(x))
+        for x in totals
+    ]
+
+
 GROUPS: dict[str, Callable[[], Lines]] = {
     "reshaping": partial(_laid_out, _leaf, _reshaping),
     "arithmetic": partial(_laid_out, _leaf, _arithmetic),
@@ -274,6 +283,7 @@ GROUPS: dict[str, Callable[[], Lines]] = {
     "geometry": _geometry,
     "preparation": _preparation,
     "optimizers": _optimizers,
+    "with-itself": _with_itself,
 }
 
 

@@ -31,6 +31,12 @@ _DEPTH = 16
 _MOST_SKIPS = 12
 
 
+class WrongCalls(Mismatch):
+    def __init__(self, message: str, kernels: list[str]) -> None:
+        super().__init__(message)
+        self.kernels = kernels
+
+
 @dataclass
 class _Step:
     """What one step gave, on the CPU."""
@@ -61,7 +67,7 @@ class StepReference:
             runner.step(copy.deepcopy(batch))
         if tracer.first:
             call, wrong = tracer.first
-            raise Mismatch(f"{call}: {wrong.message}")
+            raise WrongCalls(f"{call}: {wrong.message}", [name.split(".")[1] for name in tracer.found])
 
     def judge_step(self, backend: Backend, place: Place) -> None:
         """Raise `Mismatch` unless the outputs, the loss, the gradients, the buffers and the update are the CPU's."""

@@ -34,6 +34,7 @@ _NATIVE_WRITERS = {
     "safetensors.torch:save_file": (1, "filename"),
     "safetensors.numpy:save_file": (1, "filename"),
     "tokenizers:Tokenizer.save": (1, "path"),
+    "tokenizers.models:Model.save": (1, "folder"),
 }
 _NATIVE_READERS = {
     "torch:load": (0, "f"),
@@ -226,13 +227,13 @@ def _kind(path: Any) -> int:
     return 0
 
 
-def _with_path(change: Callable[[Any], Any], place: int, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
+def _with_path(change: Callable[[Any], Any], place: int, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) > place:
         return original(*args[:place], change(args[place]), *args[place + 1 :], **kwargs)
     return original(*args, **kwargs | ({name: change(kwargs[name])} if name in kwargs else {}))
 
 
-def _unless_relative_to_a_folder(wrapper: Callable[..., Any], original: Any, *args: Any, **kwargs: Any) -> Any:
+def _unless_relative_to_a_folder(wrapper: Callable[..., Any], original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Such a folder was opened by a path that has been mapped."""
     if any(value is not None for name, value in kwargs.items() if name.endswith("dir_fd")):
         return original(*args, **kwargs)
