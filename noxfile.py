@@ -269,7 +269,7 @@ def seeds(session: nox.Session) -> None:
 @nox.session
 def overhead(session: nox.Session) -> None:
     """Measure what torchvet itself costs."""
-    install(session)
+    install(session, "transformers")
     session.run("python", "scripts/overhead.py", *session.posargs)
 
 

@@ -30,7 +30,7 @@ from torchvet.workloads.step import Place, StepRunner
 # For each model, an operator that it calls often.
 _MODELS = {"hf:distilbert/distilgpt2": "layer_norm", "resnet18": "relu"}
 _GOALS = {"no defect applies": 1.05, "one applies": 1.3}
-_ROUNDS, _STEPS = 5, 2
+_ROUNDS, _STEPS = 9, 1
 
 
 def seconds_of(runner: StepRunner, batch: object) -> float:
@@ -45,12 +45,13 @@ def ratio(backend: Backend, runner: StepRunner, batch: object, evidence: Evidenc
     """The rerouted calls are counted too. Checking their routes, in a first step, is not."""
     ratios = []
     for _ in range(_ROUNDS):
-        plain = seconds_of(runner, batch)
+        before = seconds_of(runner, batch)
         with Patches() as patches:
             install(patches, backend, Known(evidence))
             redirect(patches, backend, click.echo)
             runner.step(batch)
-            ratios.append(seconds_of(runner, batch) / plain)
+            inside = seconds_of(runner, batch)
+        ratios.append(2 * inside / (before + seconds_of(runner, batch)))
     return median(ratios)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,10 +14,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from timeit import timeit
 
 import click
 import psutil
-from suite import run_torchvet
+from suite import ROOT, run_torchvet
 
 from torchvet.worker import process_tree
 
@@ -153,7 +155,7 @@ def suite_figures(folder: Path) -> Iterator[Figure]:
 
 def selection_figures(folder: Path) -> Iterator[Figure]:
     env, out = {"TORCHVET_HOME": str(folder)}, folder / "bench.jsonl"
-    run_torchvet("bench", "--backend=lazy", "--sizes=1,2", f"--out={out}")
+    run_torchvet("bench", "--backend=lazy", "--workload=calls", "--workload=mlp", "--budget=20", f"--out={out}")
     run_torchvet("rules", out, env=env)
 
     def seconds(arguments: str, rounds: int) -> list[float]:
@@ -170,7 +172,57 @@ def selection_figures(folder: Path) -> Iterator[Figure]:
     yield Figure("with that encoder, second call", second, None, "s")
 
 
-PARTS = {"harness": harness_figures, "suite": suite_figures, "selection": selection_figures}
+def _until_the_first_verdict(folder: Path) -> float:
+    began, command = time.perf_counter(), [sys.executable, "-u", "-m", "torchvet", "run", "--backend=sim"]
+    env = {**os.environ, "TORCHVET_HOME": tempfile.mkdtemp(dir=folder)}
+    with psutil.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout or () if line.startswith("Provisional"))
+        seconds = time.perf_counter() - began
+        process.kill()
+    return seconds
+
+
+def answer_figures(folder: Path) -> Iterator[Figure]:
+    one = [*TORCHVET, "check", "--backend=cpu", "tensors::test_matmul_is_right"]
+    bare, named = in_turn(5, lambda: timed(IMPORT_TORCH, folder), lambda: timed(one, folder))
+    yield Figure(f"one named check over import torch ({bare:.2f} s)", named / bare, 1.5, "x")
+    bare, first = in_turn(1, lambda: timed(IMPORT_TORCH, folder), lambda: _until_the_first_verdict(folder))
+    yield Figure(f"a first verdict on sim over import torch ({bare:.2f} s)", first / bare, 20, "x")
+
+
+def prediction_figures(folder: Path) -> Iterator[Figure]:
+    """From xla's published results. The imports and loading the model are left out, as they are from the step."""
+    from torchvet.analysis.columns import columns_of
+    from torchvet.analysis.cost_fit import costs_of
+    from torchvet.analysis.evidence import evidence_of
+    from torchvet.calls.call import CPU
+    from torchvet.report.forecast import Forecast
+    from torchvet.results.reader import merge, read_runs
+    from torchvet.selection.step_calls import step_calls
+    from torchvet.workloads.estimate import estimate
+    from torchvet.workloads.loader import build
+    from torchvet.workloads.step import Place, StepRunner
+
+    shutil.unpack_archive(ROOT / "reports" / "results.tar.xz", folder)
+    job = build("hf:distilbert/distilgpt2", 1)
+    [batch], runner = job.train_data, StepRunner.of(job, Place(CPU), training=True)
+
+    def predict() -> None:
+        [column] = columns_of(merge(read_runs(sorted(folder.glob("xla*.jsonl")), click.echo)))
+        calls, work = step_calls(job, [batch], CPU, training=True), estimate([job], batch, training=True)[1]
+        Forecast(column, evidence_of(column.devices).predict(calls), costs_of(column.devices[0]), work).lines()
+
+    step, whole = in_turn(3, lambda: timeit(lambda: runner.step(batch), number=1), lambda: timeit(predict, number=1))
+    yield Figure(f"predict for distilgpt2 over one step ({step:.2f} s)", whole / step, 3, "x")
+
+
+PARTS = {
+    "harness": harness_figures,
+    "answers": answer_figures,
+    "prediction": prediction_figures,
+    "suite": suite_figures,
+    "selection": selection_figures,
+}
 
 
 @click.command(help=__doc__)

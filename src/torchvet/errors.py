@@ -6,26 +6,25 @@ from typing import Literal
 # The exit status that pytest gives, so that the two ways of running agree.
 BAD_INPUT = 4
 
-_REFUSING_TYPES = re.compile(r"NotImplemented|Unimplemented|NotSupported|Unsupported|(Operator|Kernel)NotFound")
-_REFUSING_WORDS = re.compile(
+# These are compiled on first use, since compiling them takes as long as choosing a device.
+_REFUSING_TYPES = r"NotImplemented|Unimplemented|NotSupported|Unsupported|(Operator|Kernel)NotFound"
+_REFUSING_WORDS = (
     r"(not|n't) (\w+ ){0,2}(supported|implemented)|unsupported|unimplemented"
     r"|(does not|doesn't|cannot|can't) support"
     r"|(does not|doesn't) allow"
     r"|only supports (CPU|CUDA)|only supported on|has no implementation for"
     # cuDNN for a dtype that it lacks; torch for a device that has no fused optimizers, or no generators.
-    r"|unable to find an engine|`fused=True` requires|not an accelerator",
-    re.IGNORECASE,
+    r"|unable to find an engine|`fused=True` requires|not an accelerator"
 )
-_NO_REFUSAL = re.compile(
+_NO_REFUSAL = (
     # Python says "not supported" of a plain bug too, as in comparing a device with a number.
     r"between instances of|unsupported (operand type|format)|' object (does not|doesn't) support"
     # torch's assertions, one of which wrong strides set off; and a driver's error on older releases.
     r"|INTERNAL ASSERT|^unsupported operation: (more than one|some) element|^(CUDA|HIP) error:"
 )
-_ABSENT = re.compile(
+_ABSENT = (
     r"\bno (\S+ ){0,3}(device|gpu|card|adapter|accelerator|driver|platform|hardware)|\b(needs|requires)\b"
-    r"|(not|n't) (\w+ )?(found|installed|available|present|detected|here)",
-    re.IGNORECASE,
+    r"|(not|n't) (\w+ )?(found|installed|available|present|detected|here)"
 )
 
 
@@ -53,7 +52,7 @@ class BackendWrong(BackendUnavailable):
 
 def means_absent(error: BaseException) -> bool:
     """Whether an error of loading says that the package or the device is simply not here."""
-    return isinstance(error, ModuleNotFoundError) or bool(_ABSENT.search(str(error)))
+    return isinstance(error, ModuleNotFoundError) or bool(re.search(_ABSENT, str(error), re.IGNORECASE))
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -68,14 +67,16 @@ def is_refusal(error: BaseException) -> bool:
 
     The exception's type decides. Only for the general types, which torch uses for everything, do its words count.
     """
-    if _NO_REFUSAL.search(str(error)) or is_out_of_memory(error):
+    if re.search(_NO_REFUSAL, str(error)) or is_out_of_memory(error):
         return False
     if type(error).__module__ in ("io", "torch._dynamo.exc"):  # a file's error, or a graph break
         return False
-    if any(_REFUSING_TYPES.search(kind.__name__) for kind in type(error).__mro__):
+    if any(re.search(_REFUSING_TYPES, kind.__name__) for kind in type(error).__mro__):
         return True
     # A subclass, such as torch.AcceleratorError, already says that the cause is another.
-    return type(error) in (RuntimeError, TypeError, ValueError) and bool(_REFUSING_WORDS.search(str(error)))
+    return type(error) in (RuntimeError, TypeError, ValueError) and bool(
+        re.search(_REFUSING_WORDS, str(error), re.IGNORECASE)
+    )
 
 
 def refused_operator(error: BaseException) -> str:

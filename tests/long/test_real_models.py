@@ -33,7 +33,7 @@ def test_generation_is_counted_in_new_tokens_and_has_a_first_one(project):
     run = project.torchvet("bench", "--backend=cpu", *options)
     [record] = run.records("bench")
     assert (record["unit"], record["batch_size"], record["length"]) == ("new tokens", 2, 32), run.output
-    assert record["first_token_seconds"] > 0 and "in batches of 2 prompts of 32 tokens; the first token" in run.output
+    assert record["first_token_seconds"] > 0 and "a batch of 2 prompts of 32 tokens; the first token" in run.output
 
 
 def test_the_cache_gives_the_logits_of_one_pass_over_all_tokens():

@@ -20,7 +20,9 @@ StrPath = str | os.PathLike[str]
 
 _BACKEND_FIELDS = {"available", "reason", "device_kind", "total_memory", "versions", "capabilities"}
 _BACKEND_FIELDS |= {"simulated", "emulation"}
-_BENCH_FIELDS = [name for name in BenchRecord.model_fields if name not in ("type", "run", "machine", "device")]
+_BENCH_FIELDS = [
+    name for name in BenchRecord.model_fields if name not in ("type", "run", "machine", "device", "timed_calls")
+]
 _CHECK_FIELDS = ["column", "backend", "id", "area", "outcome", "baseline", "message", "promise", "duration", "seed"]
 _CHECK_FIELDS += [
     "attempt",
@@ -85,7 +87,7 @@ def backends(matrix: Matrix) -> pd.DataFrame:
 
 def bench(matrix: Matrix) -> pd.DataFrame:
     rows = [
-        {"column": column.name, **record.model_dump()}
+        {"column": column.name, **record.model_dump(exclude={"work": {"calls", "batch_size"}})}
         for column in matrix.columns
         for record in column.benches.values()
     ]

@@ -92,13 +92,15 @@ def speed(bench: BenchRecord) -> str:
     return f"{bench.verdict}: {middle}x ({low} to {high})"
 
 
-def throughput(bench: BenchRecord) -> str:
+def batch_in_words(bench: BenchRecord) -> str:
     """Empty unless it is of a real model."""
-    if not (bench.batch_size and bench.rate):
-        return ""
     rows = {"tokens": "rows of {} tokens", "new tokens": "prompts of {} tokens", "images": "images of side {}"}
     shape = rows.get(bench.unit, "samples of length {}").format(bench.length)
-    words = f"{_two_digits(bench.rate)} {bench.unit} a second, in batches of {bench.batch_size:,} {shape}"
+    return f"a batch of {bench.batch_size:,} {shape}" if bench.batch_size else ""
+
+
+def throughput(bench: BenchRecord) -> str:
+    words = f"{_two_digits(bench.rate or 0)} {bench.unit} a second, with {batch_in_words(bench)}"
     first = bench.first_token_seconds
     return words + (f"; the first token takes {with_prefix(first, 's')}" if first else "")
 

@@ -136,7 +136,7 @@ def _notes(rungs: Sequence[BenchRecord], timed: Sequence[BenchRecord], costs: Co
         notes.append(
             f"The CPU ran in {last.cpu_dtype} on {last.cpu_threads} threads, the device in {last.device_dtype}."
         )
-        notes += [f"Size {rung.size}: {words}." for rung in timed if (words := sentences.throughput(rung))]
+        notes += [f"Size {rung.size}: {sentences.throughput(rung)}." for rung in timed if rung.batch_size]
         if (
             costs
             and last.work

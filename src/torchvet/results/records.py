@@ -193,8 +193,6 @@ class BenchRecord(_Record):
     message: str = ""
     failure: Failure | None = None
     reproduced: bool | None = None
-    # Of a wrong step: the operators that were wrong, if all are known.
-    wrong_operators: list[str] = []
     # On the last rung of a ladder: why it is the last.
     stopped: Stop | None = None
     # Seconds a step, one figure for each round, process after process.
@@ -219,6 +217,8 @@ class BenchRecord(_Record):
     batch_size: Count | None = None
     length: Count | None = None
     first_token_seconds: Positive | None = None
+    # Of a wrong step: the operators that were wrong, if all are known.
+    wrong_operators: list[str] = []
     # Only the workload `calls` has these, and it has no other figures.
     timed_calls: list[TimedCall] = []
 

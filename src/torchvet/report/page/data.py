@@ -184,7 +184,7 @@ def _rung(rung: BenchRecord) -> dict[str, Any]:
         "low": rung.speedup_low or rung.speedup,
         "high": rung.speedup_high or rung.speedup,
         "words": sentences.speed(rung),
-        "meaning": sentences.size_in_words(rung.workload, rung.size),
+        "meaning": sentences.size_in_words(rung.workload, rung.size) or sentences.batch_in_words(rung),
         "cpuStep": with_prefix(geometric_mean(rung.cpu_times), "s") if rung.cpu_times else "",
         "deviceStep": with_prefix(geometric_mean(rung.device_times), "s") if rung.device_times else "",
         "rate": with_prefix(rung.rate, f"{rung.unit}/s") if rung.rate else "",

@@ -126,7 +126,7 @@ async function speedView(state) {
 
   const key = Object.entries(VERDICTS).map(([verdict, { tone, sign }]) => [" ", mark(tone, sign, verdict)]);
   const lead =
-    "The CPU's time over the device's, with its interval. The size multiplies a model's width and its batch, so doubling " +
-    "it makes about eight times the work. The crossover is the first size that is clearly faster.";
+    "The CPU's time over the device's, with its interval. The size multiplies a real model's batch, and a small " +
+    "model's width too. The crossover is the first size that is clearly faster.";
   return [title, html("p", { class: "lead" }, lead, key), await filtered(state, fields, draw)];
 }
