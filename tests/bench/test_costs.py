@@ -141,3 +141,21 @@ def test_the_default_bench_has_the_calls_and_a_real_model_of_each_kind():
     assert ladders["distilgpt2"] == "inference" and ladders.keys() >= {"calls", "mlp", "resnet18", "minilm", "nbeats"}
     assert Plan.of(sizes="64").workloads == ("mlp", "cnn", "transformer", "lstm")
     assert set(real_models()) == REAL_BUILDERS.keys()
+
+
+def test_the_calls_are_timed_in_float32_too():
+    assert [one.precision for one in Plan.of(["calls"], precisions=["autocast"]).ladders({})] == ["float32", "autocast"]
+
+
+@pytest.mark.parametrize("flops", [-1, 10**400])
+def test_counts_that_cannot_be_are_damage(flops):
+    with pytest.raises(ValueError, match="negative or huge"):
+        TimedCall(work=call(flops=flops))
+
+
+def test_a_sparse_operand_is_counted():
+    links = torch.eye(4).to_sparse()
+    job = Workload(
+        nn.Linear(4, 4), [(links, torch.ones(4, 4))], lambda model, x: torch.sparse.mm(x[0], model(x[1])).sum()
+    )
+    assert "product" in {one.kind for one in estimate([job], job.train_data[0], training=True)[1].calls}

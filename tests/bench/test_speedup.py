@@ -73,7 +73,7 @@ def test_a_whole_ladder_ignores_decisive_rungs():
 
 
 def test_the_default_plan_is_training_in_float32_and_the_full_one_is_everything():
-    assert [ladder[:3] for ladder in Plan.of().ladders({})] == [
+    assert [ladder[:3] for ladder in Plan.of(sizes="1").ladders({})] == [
         (name, "training", "float32") for name in ("mlp", "cnn", "transformer", "lstm")
     ]
     full = {ladder[:3] for ladder in Plan.of(full=True).ladders({})}

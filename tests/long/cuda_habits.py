@@ -67,7 +67,10 @@ def ties_and_optimizers_outlast_a_move():
     optimizer, before = torch.optim.AdamW(model.parameters(), 0.1, fused=True), model[0].weight.tolist()
     nn.DataParallel(model)(torch.ones(1, 2)).sum().backward()
     optimizer.step()
-    assert nn.DataParallel(nn.L1Loss(), [0, 1])(torch.arange(4.0), torch.zeros(4)).tolist() == [0.5, 2.5]
+    assert nn.DataParallel(nn.L1Loss(), [0, 1], dim=1)(torch.arange(4.0)[None], torch.zeros(1, 4)).tolist() == [
+        0.5,
+        2.5,
+    ]
     assert model[1].weight is model[0].weight and is_there(model[0].weight) and model[0].weight.tolist() != before
 
 

@@ -46,3 +46,9 @@ def test_the_cache_gives_the_logits_of_one_pass_over_all_tokens():
     with torch.no_grad():
         logits = job.model(torch.cat(batch, 1)).logits[:, batch.prompt.shape[1] - 1 :]
         torch.testing.assert_close(job.loss(job.model, batch), logits.amax(-1).mean())
+
+
+def test_a_crash_in_one_family_is_named_and_fails_the_bench(project):
+    adapter = project.adapter("def synchronize(self, *outputs): [segfault() for one in outputs if one.shape == (96,)]")
+    run = project.torchvet("bench", "--backend", adapter, "--workload=calls", "--budget=12", "--out=out.jsonl")
+    assert run.status == 1 and "Not timed in float32: thin (crash)" in run.output, run.output

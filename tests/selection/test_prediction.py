@@ -264,11 +264,12 @@ def test_a_dtype_that_the_backend_lacks_does_not_run_but_leaves_autocast_its_oth
     assert choose(gpu, nn.ReLU, precision="autocast").device.label == "cuda"
 
 
-@pytest.mark.parametrize(("wrong", "taken"), [("elu", "dml"), ("softmax", "cpu")])
+@pytest.mark.parametrize(("wrong", "taken"), [("elu", "mps"), ("softmax", "cpu")])
 def test_a_benchmark_that_meets_a_known_defect_keeps_only_models_with_that_operator_away(choose, wrong, taken):
-    found = measured(gpu := device("dml"))
+    found = measured(gpu := device("mps"))
     trouble = {"verdict": "wrong", "failure": "wrong", "reproduced": True, "wrong_operators": [wrong]}
     found.benches["rung"] = rung(1, family="convolutional", **trouble)
     save(derive([found]), None)
     assert choose(gpu, nn.ReLU).device.label == taken
     assert evidence_of([found]).predict({f"{wrong} dtype=float32": ""}).verdict == "wrong"
+    assert decide("auto", Job("training", "float32"), None).device.label == "cpu"

@@ -79,7 +79,7 @@ class Assessment:
     def explains(self, bench: BenchRecord) -> bool:
         """Whether it went wrong only in operators that the checks found wrong too, and that cost training its tier."""
         known = {name for one in self.defects if one.kind == "wrong" for name in one.operators}
-        is_known = bool(bench.wrong_operators) and known.issuperset(bench.wrong_operators)
+        is_known = bool(bench.reproduced and bench.wrong_operators) and known.issuperset(bench.wrong_operators)
         return is_known and self.tiers["training"] == "earned with exceptions"
 
     def behind(self, check_ids: Iterable[str]) -> list[Defect]:

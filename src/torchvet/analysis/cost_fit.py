@@ -60,7 +60,8 @@ def fit_costs(timed: Sequence[TimedCall], benches: Iterable[BenchRecord], fallba
             families[key] = Family(cpu, device, _short(compiling), any(one.falls_back for one in calls))
     on_device = {one.work.kernel for one in timed if not one.falls_back}
     model = CostModel(families, sorted({*fallbacks} - on_device))
-    _calibrate(model, [one for one in benches if one.work and one.work.calls and one.cpu_times and one.device_times])
+    # The times of `dataloader` include its loader.
+    _calibrate(model, [one for one in benches if one.cpu_times and one.device_times and one.workload != "dataloader"])
     return model
 
 

@@ -8,7 +8,7 @@ from torchvet.analysis import tiers
 from torchvet.analysis.assessment import Assessment
 from torchvet.analysis.columns import Column
 from torchvet.analysis.defects import Result
-from torchvet.analysis.prediction import ANY_CALL, EVERY_STEP, TRAITS, Evidence, Trigger
+from torchvet.analysis.prediction import ANY_CALL, EVERY_STEP, IN_A_BENCH, TRAITS, Evidence, Trigger
 from torchvet.results.facts import UNUSUAL
 from torchvet.results.reader import DeviceResults
 from torchvet.results.vocabulary import SEVERITY
@@ -40,10 +40,10 @@ def evidence_of(devices: Sequence[DeviceResults]) -> Evidence:
         right |= {trait} if check in checks and checks[check].outcome == "pass" else set()
     column = Column(list(devices))
     is_doubted = column.wrong_bench("float32", assessment.explains) or column.blocking_finding
-    triggers += [
-        Trigger(f"{operator} was silently wrong in the benchmark", "wrong", operator, [], [])
-        for operator in sorted({name for one in column.benches.values() for name in one.wrong_operators})
-    ]
+    in_benches = {name for one in column.benches.values() if one.reproduced for name in one.wrong_operators}
+    # Operators that share a defect share a kernel.
+    alike = (one.operators for one in assessment.defects if one.kind == "wrong" and in_benches & {*one.operators})
+    triggers += [Trigger(f"{one} {IN_A_BENCH}", "wrong", one, [], []) for one in sorted(in_benches.union(*alike))]
     for use in ("inference", "training"):
         line = f"{EVERY_STEP} {use}"
         triggers += [

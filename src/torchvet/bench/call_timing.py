@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torchvet.backend.contract import Backend
 from torchvet.bench.plan import Series, TimeCall
 from torchvet.bench.samples import OPTIMIZERS, SAMPLES, TRANSFERS, Sample
-from torchvet.bench.timing import Stopwatch
+from torchvet.bench.timing import Stopwatch, read_back
 from torchvet.calls.call import CPU, dtype_name
 from torchvet.results.vocabulary import CallWork
 from torchvet.worker.link import Message, tick
@@ -23,6 +23,7 @@ from torchvet.workloads.workload import Workload
 _ROUNDS, _ROUND_SECONDS = 3, 0.006
 # Seconds. One such run is long enough to even out the noise.
 _LONG_RUN = 0.1
+_SMALL = 2**17  # elements
 # Calls in one run at each level, so that small ones outweigh the wait.
 _CALLS = (4, 2, 1, 1)
 
@@ -102,7 +103,7 @@ class _Calls:
         ]
         self._leaves = [one for group in self._inputs for one in group if one.requires_grad]
         self._upstream: list[Tensor] = []
-        self._optimizer = None
+        self._optimizer, self._last = None, self._inputs[0][0]
         if sample.kind in OPTIMIZERS:
             for [weight] in self._inputs:
                 weight.grad = weight + 1
@@ -115,12 +116,15 @@ class _Calls:
                 torch.full(one.shape, 0.5, dtype=one.dtype).to(one.device) for one in outputs
             ]
             outputs += torch.autograd.grad(outputs, self._leaves, self._upstream)
-        self.place.wait(*(one.detach() for one in outputs[-1:] if one.device.type == self.place.device.type))
+        self._last = outputs[-1].detach()
+        self.place.wait(*[self._last] * (self._last.device.type == self.place.device.type))
         tick()
         return 1
 
     def finish(self) -> None:
-        """Reading back would outweigh a small call. The whole models that calibrate these times do read."""
+        """Reading back would outweigh the smallest calls, and those are over as soon as they are started."""
+        if self._last.numel() > _SMALL or self._inputs[0][0].numel() > _SMALL:
+            read_back(self._last.reshape(-1)[:1])
 
     def _outputs(self) -> list[Any]:
         if self._optimizer:

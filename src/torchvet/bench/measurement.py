@@ -14,7 +14,7 @@ from functools import partial
 from torchvet.analysis.cost_fit import fit_costs
 from torchvet.analysis.speedup import PROCESSES
 from torchvet.backend.registry import Spec
-from torchvet.bench.call_sweep import time_calls
+from torchvet.bench.call_sweep import CallSweep
 from torchvet.bench.plan import BUILT_IN, CountWork, Ladder, Plan, TimeRung
 from torchvet.bench.size_sweep import Rung, Sweep, record_of, seconds_for_a_first_rung
 from torchvet.results.records import BackendRecord, BenchRecord, TimedCall, WorkFields
@@ -85,17 +85,12 @@ class BenchRunner:
         for ladder in ladders:
             progress(Rung(ladder, None), 1)
             seconds = (plan.budget or math.inf) * (_SHARE_OF_CALLS if shares else 1) / len(ladders)
-            self._timed_calls += (timed := time_calls(self._worker, ladder.precision, seconds))
-            if timed:
+            fields = (sweep := CallSweep(self._worker, ladder.precision)).run(seconds)
+            self._timed_calls += sweep.timed
+            device: Message = {"backend": self.record.backend, "device": self.record.device}
+            if sweep.timed or fields["message"]:
                 yield BenchRecord(
-                    backend=self.record.backend,
-                    device=self.record.device,
-                    workload=CALLS,
-                    size=1,
-                    mode=ladder.mode,
-                    precision=ladder.precision,
-                    verdict="inconclusive",
-                    timed_calls=timed,
+                    workload=CALLS, size=1, mode=ladder.mode, precision=ladder.precision, **device, **fields
                 )
         self.close()  # or the models' cold starts would find the libraries set up
 

@@ -83,7 +83,7 @@ class ListCalls(Request[Message]):
 
 @dataclass
 class TimeCall(Request[Message]):
-    """Answered by the fields of a `TimedCall`, or by none if the call raises."""
+    """Answered by the fields of a `TimedCall`, or by "error" and "is_refusal"."""
 
     name: str
     backward: bool
@@ -169,6 +169,7 @@ class Plan(NamedTuple):
             modes = (REAL_MODELS[name],) if self.has_default_mode and name in REAL_MODELS else self.modes
             modes = (PRIMITIVE,) if name in (CALLS, *_PRIMITIVE_SIZES) else modes
             precisions = PRECISIONS[:1] if name in _PRIMITIVE_SIZES and name != "matmul" else self.precisions
+            precisions = tuple(dict.fromkeys(("float32", *precisions))) if name == CALLS else precisions
             ladders += [Ladder(name, mode, precision, sizes) for mode in modes for precision in precisions]
         return ladders
 

@@ -21,7 +21,7 @@ from torchvet.bench.call_timing import all_series, time_call
 from torchvet.bench.plan import CountWork, ListCalls, TimeCall, TimeRung, is_real
 from torchvet.bench.timing import PRIMITIVES, Repeater, Steps, Stopwatch, take_turns
 from torchvet.calls.call import CPU, dtype_name
-from torchvet.errors import TorchvetError, is_out_of_memory, one_line
+from torchvet.errors import TorchvetError, is_out_of_memory, is_refusal, one_line
 from torchvet.oracle.assertions import Oracle
 from torchvet.oracle.judge import Mismatch
 from torchvet.results.text import format_size
@@ -42,6 +42,8 @@ _MOST_BATCHES = 4
 _CATCHING_UP = 30.0  # seconds
 # FLOPs. Above this a built-in model's step is judged only as a whole, since each operator costs a copy and a CPU run.
 _MOST_TRACED = 1e9
+# Other kernels, such as products, also serve other layers, the backward pass and the optimizer.
+_OF_ONE_LAYER = ("batch_norm", "group_norm", "max_pooling")
 
 
 def serve(link: Link, backend: Backend, request: Message) -> None:
@@ -72,8 +74,8 @@ def serve(link: Link, backend: Backend, request: Message) -> None:
     def time_one_call(order: TimeCall) -> Message:
         try:
             return time_call(backend, order)
-        except Exception:
-            return {}
+        except Exception as error:
+            return {"error": one_line(error), "is_refusal": is_refusal(error)}
 
     link.serve(
         {
@@ -124,9 +126,10 @@ class _Rung:
         }
 
     def operators_behind(self, error: Mismatch) -> list[str]:
-        """Empty unless each wrong kernel is one of the forward pass, where the functions that call it are known."""
-        kernels = {name.removesuffix("_") for name in error.kernels} if isinstance(error, WrongCalls) else set()
-        calls = [one for one in self.facts.get("work", {}).get("calls", ()) if one.kernel in kernels]
+        """Empty unless it is in float32, and each wrong kernel is one that only its own kind of layer calls."""
+        kernels = set(error.kernels) if isinstance(error, WrongCalls) and not self._place.autocast else set()
+        counted = self.facts.get("work", {}).get("calls", ())
+        calls = [one for one in counted if one.kernel in kernels and one.kind in _OF_ONE_LAYER]
         return sorted({one.operator for one in calls}) if kernels == {one.kernel for one in calls} else []
 
     @contextmanager

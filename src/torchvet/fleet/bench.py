@@ -16,6 +16,7 @@ from torchvet.fleet.devices import Device, reserved
 from torchvet.fleet.files import UserFiles
 from torchvet.fleet.node_actor import RunConfig
 from torchvet.results.records import BenchRecord
+from torchvet.results.vocabulary import CALLS
 from torchvet.runner.scheduler import NodeLost
 
 
@@ -58,6 +59,7 @@ class _NodeBench:
                 yield self._as_ours(record)
         except NodeLost as loss:
             self._say(f"{self.place} is lost: {loss}")
+            ladders = [one for one in ladders if one.workload != CALLS or not records]
             yield from map(self._as_ours, self._unfinished(ladders, records))
 
     def close(self) -> None:

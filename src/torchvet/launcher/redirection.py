@@ -8,7 +8,7 @@ import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -148,11 +148,12 @@ def _adapt_training(patches: Patches, backend: Backend, warn: Warn) -> None:
         init(*args, **kwargs)
 
     def make_parallel(
-        init: Any, self: nn.Module, module: nn.Module, device_ids: Any = None, *_: Any, **__: Any
+        init: Any, self: nn.Module, module: nn.Module, device_ids: Any = None, output_device: Any = None, dim: int = 0
     ) -> None:
         warn("DataParallel needs CUDA, so the model takes the parts of each batch in turn, on one device.")
         nn.Module.__init__(self)
         self.module, vars(self)["device_ids"] = module.cuda(), list(device_ids or range(backend.device_count()))
+        self.dim = dim  # type: ignore[assignment]
 
     def leave_uncompiled(compile: Any, model: Any = None, **_: Any) -> Any:
         warn("torch.compile cannot see through the redirection, so the model runs without it.")
@@ -177,26 +178,31 @@ def _adapt_training(patches: Patches, backend: Backend, warn: Warn) -> None:
 
 def _in_turn(device: torch.device, parallel: nn.DataParallel[Any], /, *args: Any, **kwargs: Any) -> Any:
     """Scripts count on the split: they get one loss for each device, and scale it by their number."""
-    inputs, count = to_device((args, kwargs), device), len(parallel.device_ids)
-    leaves, layout = tree_flatten(inputs)
-    chunks = {at: _chunks(one, count) for at, one in enumerate(leaves) if isinstance(one, Tensor) and one.dim()}
+    (args, kwargs), count, dim = to_device((args, kwargs), device), len(parallel.device_ids), parallel.dim
+    if count == 1:
+        return parallel.module(*args, **kwargs)
+    leaves, layout = tree_flatten((args, kwargs))
+    chunks = {at: _chunks(one, count, dim) for at, one in enumerate(leaves) if isinstance(one, Tensor) and one.dim()}
     outputs = []
     for part in range(min(map(len, chunks.values()), default=1)):
         args, kwargs = tree_unflatten(
             [chunks[at][part] if at in chunks else one for at, one in enumerate(leaves)], layout
         )
         outputs.append(parallel.module(*args, **kwargs))
-    return outputs[0] if count == 1 else tree_map(_gathered, *outputs)
+    return tree_map(partial(_gathered, dim), *outputs)
 
 
-def _chunks(tensor: Tensor, count: int) -> list[Tensor]:
+def _chunks(tensor: Tensor, count: int, dim: int) -> list[Tensor]:
     """By slices, which more backends get right than `chunk`."""
-    rows = max(1, math.ceil(len(tensor) / count))
-    return [tensor[start : start + rows] for start in range(0, len(tensor) or 1, rows)]
+    length = tensor.shape[dim]
+    rows = max(1, math.ceil(length / count))
+    return [tensor.narrow(dim, start, min(rows, length - start)) for start in range(0, length or 1, rows)]
 
 
-def _gathered(*parts: Any) -> Any:
-    return torch.cat([one if one.dim() else one[None] for one in parts]) if isinstance(parts[0], Tensor) else parts[0]
+def _gathered(dim: int, *parts: Any) -> Any:
+    if not isinstance(parts[0], Tensor):
+        return parts[0]
+    return torch.cat(parts, dim) if parts[0].dim() else torch.stack(parts)
 
 
 def _adapt_generators(patches: Patches, mode: Redirection) -> None:

@@ -134,7 +134,8 @@ class BenchmarkRun:
             self._writer = run.open_results(self._out, self._runners, self._plan, self._say)
         for runner in self._runners:
             selected = {(case.ladder, case.size) for case in self._cases.values() if case.runner is runner}
-            if selected and self._writer:  # the timed calls are no tests, and serve only the results file
+            # The timed calls are no tests. They serve the results file, and say which real models fit the budget.
+            if any(self._writer or ladder.is_real for ladder, _ in selected):
                 selected |= {(one, None) for one in self._ladders if one.workload == CALLS}
             ladders = [one._replace(sizes=tuple(n for n in one.sizes if (one, n) in selected)) for one in self._ladders]
             self._records[runner] = []

@@ -23,7 +23,7 @@ from torchvet.results import cases
 from torchvet.results.reader import DeviceResults
 from torchvet.results.records import BackendRecord, BenchRecord
 from torchvet.results.text import format_size, printable, with_prefix
-from torchvet.results.vocabulary import OUTCOMES, WENT_WRONG, Outcome, area_order
+from torchvet.results.vocabulary import CALLS, OUTCOMES, WENT_WRONG, Outcome, area_order
 
 _STYLES: dict[Outcome, str] = {"pass": "green", "notrun": "yellow", **dict.fromkeys(WENT_WRONG, "bold red")}
 _TIER_STYLES = {"earned": "green", "not earned": "red", "not established": "yellow"}
@@ -99,7 +99,9 @@ def speed_table(backend: BackendRecord, records: Sequence[BenchRecord]) -> str:
     if costs:
         summary = f"{len(calls):,} calls of {len({one.work.kind for one in calls})} families were timed for `predict`."
         console.print(Text(f"\n{sentences.title(backend)}: {summary}"), soft_wrap=True)
-    ladders = (record for record in records if not record.timed_calls)
+    for record in (one for one in records if one.workload == CALLS and one.message):
+        console.print(Text(f"Not timed in {record.precision}: {record.message}"), soft_wrap=True)
+    ladders = (record for record in records if record.workload != CALLS)
     for _, group in groupby(ladders, key=lambda record: (record.workload, record.mode, record.precision)):
         rungs = list(group)
         console.print(Text(f"\n{sentences.title(backend)}: {sentences.ladder(rungs[0])}"), soft_wrap=True)

@@ -189,7 +189,9 @@ def merge(runs: Iterable[Run]) -> list[DeviceResults]:
                 findings = [one for one in run.records if isinstance(one, FindingRecord)]
                 devices[record.device].diagnoses[record.job] = Diagnosis(record, findings)
             elif isinstance(record, BenchRecord) and record.workload == CALLS:
-                devices[record.device].timed_calls[record.precision] = record.timed_calls
+                devices[record.device].timed_calls |= (
+                    {record.precision: record.timed_calls} if record.timed_calls else {}
+                )
             elif isinstance(record, BenchRecord):
                 key = (record.workload, record.size, record.mode, record.precision)
                 before = devices[record.device].benches.get(key)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
 
 from torchvet.results.vocabulary import (
     CallWork,
@@ -154,6 +154,15 @@ class CheckRecord(_Record):
     right_calls: tuple[str, ...] = ()
 
 
+def _countable(call: CallWork) -> CallWork:
+    if not all(0 <= one < 2**63 for one in (call.times, call.flops, call.elements, call.weights)):
+        raise ValueError("its counts must not be negative or huge")
+    return call
+
+
+CountedCall = Annotated[CallWork, AfterValidator(_countable)]
+
+
 class WorkFields(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
@@ -162,7 +171,7 @@ class WorkFields(BaseModel):
     operators: int = Field(gt=0)
     memory: int = Field(ge=0)
     family: Family
-    calls: list[CallWork] = []
+    calls: list[CountedCall] = []
     batch_size: int = Field(default=1, gt=0)
 
     def as_work(self) -> Work:
@@ -174,7 +183,7 @@ class TimedCall(BaseModel):
 
     model_config = ConfigDict(defer_build=True)
 
-    work: CallWork
+    work: CountedCall
     device_seconds: Positive | None = None
     cpu_seconds: Positive | None = None
     # What the device's first runs took beyond that.
@@ -278,7 +287,7 @@ def results_schema() -> dict[str, Any]:
     schema = TypeAdapter(Record).json_schema()
     del schema["discriminator"]  # OpenAPI's word, which strict validators refuse
     for name, definition in schema["$defs"].items():
-        fields = definition["properties"]
+        fields = definition.get("properties", {})
         for field in fields.values():
             field.pop("title", None)
         if name.endswith("Record"):

@@ -28,7 +28,8 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
-    return _returned(_SELU_SCALE * elu(input, _SELU_ALPHA), input, inplace)
+    # On a copy, since the backward pass needs the values that the form in place overwrites.
+    return _returned(_SELU_SCALE * elu(input * 1, _SELU_ALPHA), input, inplace)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:

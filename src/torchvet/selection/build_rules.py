@@ -16,7 +16,7 @@ from torchvet.analysis import tiers
 from torchvet.analysis.assessment import Assessment
 from torchvet.analysis.cost_fit import costs_of
 from torchvet.analysis.evidence import evidence_of
-from torchvet.analysis.prediction import Evidence
+from torchvet.analysis.prediction import IN_A_BENCH, Evidence
 from torchvet.analysis.speedup import never_catches_up
 from torchvet.errors import TorchvetError, clipped
 from torchvet.report import sentences
@@ -26,7 +26,17 @@ from torchvet.results.reader import DeviceResults
 from torchvet.results.records import BenchRecord
 from torchvet.results.vocabulary import MARGIN, MODES, PRECISIONS, TIERS, Mode, Precision
 from torchvet.results.writer import explained, replace_file, require_writable
-from torchvet.selection.rules import FORMAT, DeviceRules, Point, Rule, Rules, read_rules, to_json
+from torchvet.selection.rules import (
+    FORMAT,
+    OF_KNOWN_OPERATORS,
+    DeviceRules,
+    Point,
+    Rule,
+    Rules,
+    is_of_a_check,
+    read_rules,
+    to_json,
+)
 
 
 class _Timed(NamedTuple):
@@ -82,9 +92,12 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
 def _defects(results: DeviceResults, assessment: Assessment) -> dict[str, str]:
     found: dict[str, str] = {}
     for record in results.benches.values():
-        if record.reproduced and not (record.is_recurrent or assessment.explains(record)):
+        if record.reproduced and not record.is_recurrent:
             lowest = 2 if record.precision == "autocast" else 1 if record.mode == "training" else 0
-            found |= dict.fromkeys(TIERS[lowest:3], defect_of(record))
+            if assessment.explains(record):
+                found = dict.fromkeys(TIERS[lowest:3], f"{OF_KNOWN_OPERATORS}{defect_of(record)}") | found
+            else:
+                found |= dict.fromkeys(TIERS[lowest:3], defect_of(record))
     for name, tier in assessment.first_tiers.items():
         is_claimed = name == "mixed-precision" and "autocast" in results.backend.capabilities
         for check in (results.checks[one] for one in tier.blockers if one in results.checks):
@@ -204,16 +217,16 @@ def _with_untested(new: DeviceRules, old: DeviceRules | None) -> DeviceRules:
     """Under the same versions, a defect stays until results test its subject again."""
     if old is None or (old.name, old.versions) != (new.name, new.versions):
         return new
-    # A check's id has "::" in it. Any other defect is a benchmark's.
     kept = {
         tier: what
         for tier, what in old.defects.items()
-        if not (tier in (*new.tiers, *new.partial_tiers) if "::" in what.partition("(")[0] else new.rules)
+        if not (tier in (*new.tiers, *new.partial_tiers) if is_of_a_check(what) else new.rules)
     }
     evidence = new.evidence or old.evidence
     if new.evidence and old.evidence:
         with suppress(ValueError):  # damaged evidence is replaced
             earlier, later = Evidence.unpacked(old.evidence), Evidence.unpacked(new.evidence)
+            earlier.triggers = [one for one in earlier.triggers if not (new.rules and one.title.endswith(IN_A_BENCH))]
             evidence = earlier.updated_by(later, has_models=new.tiers_version > 1).packed()
     merged = replace(
         new, defects=kept | new.defects, rules=new.rules or old.rules, evidence=evidence, costs=new.costs or old.costs

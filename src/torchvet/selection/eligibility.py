@@ -8,7 +8,15 @@ from torchvet.results.facts import HALVES
 from torchvet.results.text import format_size
 from torchvet.results.vocabulary import MARGIN, UNMEASURED_DEFAULTS, Work
 from torchvet.selection.inventory import Device
-from torchvet.selection.rules import DeviceRules, Rule, tier_for, unpacking, work_in_words
+from torchvet.selection.rules import (
+    OF_KNOWN_OPERATORS,
+    DeviceRules,
+    Rule,
+    is_of_a_check,
+    tier_for,
+    unpacking,
+    work_in_words,
+)
 
 if TYPE_CHECKING:
     from torchvet.analysis.prediction import Prediction
@@ -46,9 +54,9 @@ def objection(device: Device, rules: DeviceRules | None, job: Job) -> Standing |
     family = job.work.family if job.work else None
     prediction = _prediction(rules, job)
     defects = [rules.defects.get(tier)] if rules else []
-    # The defect of a basic check, as against a benchmark's, does not touch a model that is known to be right.
+    # The defect of a basic check, or of known operators, does not touch a model that is known to be right.
     if rules and tier in rules.partial_tiers and prediction and prediction.verdict == "right":
-        defects = [one for one in defects if one and "::" not in one.partition("(")[0]]
+        defects = [one for one in defects if one and not (is_of_a_check(one) or one.startswith(OF_KNOWN_OPERATORS))]
     defects += [one.defect for one in ladders if (one.family, one.mode, one.precision) == (family, *job[:2])]
     if defect := next(filter(None, defects), None):
         return Standing("defect", f"has a reproduced defect: {defect}")
@@ -126,7 +134,7 @@ def speed(rules: DeviceRules | None, job: Job) -> Standing:
 
 
 def _speed_by_calls(rules: DeviceRules | None, job: Job) -> Standing | None:
-    """Within what was measured the estimate decides. Outside it, the whole interval must."""
+    """Within what was measured the estimate decides. Outside it, the whole interval must, or the ladders do."""
     if not (rules and rules.costs and job.work):
         return None
     from torchvet.analysis.costs import CostModel
@@ -137,6 +145,8 @@ def _speed_by_calls(rules: DeviceRules | None, job: Job) -> Standing | None:
     if not (estimate := costs.estimate(job.work, job.precision)):
         return None
     low, high = (estimate.low, estimate.high) if estimate.unmeasured else (estimate.speedup,) * 2
+    if estimate.unmeasured and low <= MARGIN and high >= 1 / MARGIN:
+        return None
     why = f"is estimated to be {'; '.join(in_words(estimate, costs.winning_batch(job.work, job.precision)))}"
     return Standing("wins" if low > MARGIN else "loses" if high < 1 / MARGIN else "unknown", why, estimate.speedup)
 

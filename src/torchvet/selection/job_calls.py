@@ -56,7 +56,7 @@ def record(name: str, size: int | None, mode: str, counts: bool) -> tuple[dict[s
     from torchvet.workloads.loader import blaming
 
     training = mode == "training"
-    if case := _recorded_case(name, mode):
+    if not size and (case := _recorded_case(name, mode)):
         calls = lines_of({"the model": calls_of(case)}, training=training)
         return calls, _counted(name, lambda: _built(name, size, training), training) if counts else ""
     workload, batches = _built(name, size, training)

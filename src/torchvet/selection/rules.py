@@ -16,6 +16,8 @@ from torchvet.results.text import first_problem, on_one_line, read_text, with_pr
 from torchvet.results.vocabulary import UNMEASURED_DEFAULTS, Family, Mode, Precision
 
 FORMAT = 1
+# A benchmark's defect begins so if the checks have found the same operators wrong.
+OF_KNOWN_OPERATORS = "known operators went "
 
 
 @dataclass
@@ -97,6 +99,11 @@ def unpacking(rules: DeviceRules) -> Iterator[None]:
         raise TorchvetError(
             f"the rules for {rules.backend} are damaged: {error}. `torchvet run` makes them again"
         ) from error
+
+
+def is_of_a_check(defect: str) -> bool:
+    """A check's id has "::" in it. Any other defect is a benchmark's."""
+    return "::" in defect.partition("(")[0]
 
 
 def tier_for(mode: str, precision: str) -> str:

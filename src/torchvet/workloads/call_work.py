@@ -50,7 +50,7 @@ class CallCounter:
     """`begin` and `end` enclose each function of torch, and `add` is told of each kernel in it."""
 
     def __init__(self, weights: Iterable[Tensor]) -> None:
-        self._weights = {one.untyped_storage()._cdata for one in weights}
+        self._weights = set(map(storage_of, weights))
         self._calls: list[CallWork] = []
         self._operator, self._whole_flops, self._first = "", 0, 0
         self._has_kernels = False
@@ -103,7 +103,7 @@ class CallCounter:
         return [_mean(group) for group in groups.values()]
 
     def _is_weight(self, tensor: Tensor) -> bool:
-        return tensor.layout == torch.strided and tensor.untyped_storage()._cdata in self._weights
+        return storage_of(tensor) in self._weights
 
     def _chained(self, kind: str, output: Tensor) -> str:
         """A compiler fuses an elementwise operator with the one before it."""
@@ -131,6 +131,14 @@ class CallCounter:
         self._calls.append(
             whole._replace(times=steps, flops=whole.flops // steps, elements=whole.elements // steps, weights=weights)
         )
+
+
+def storage_of(tensor: Tensor) -> int:
+    """The same number for a tensor and its views."""
+    try:
+        return int(tensor.untyped_storage()._cdata)
+    except NotImplementedError:  # it is sparse, or under `vmap`
+        return id(tensor)
 
 
 def _kind_of(func: Any, kernel: str, args: Any) -> str:

@@ -25,7 +25,7 @@ from torch.utils.flop_counter import flop_registry
 from torchvet.errors import one_line
 from torchvet.results.vocabulary import Family, Work
 from torchvet.workloads.batches import tensors_in
-from torchvet.workloads.call_work import CallCounter
+from torchvet.workloads.call_work import CallCounter, storage_of
 from torchvet.workloads.workload import Workload, make_optimizer
 
 META, CPU = torch.device("meta"), torch.device("cpu")
@@ -115,7 +115,7 @@ def _unfused() -> Iterator[None]:
 def count_work(workload: Workload, model: nn.Module, batch: Any, training: bool) -> Work:
     """`model` is a copy of the workload's, which the step may change."""
     counter, moved = CallCounter(_weights(model)), list(tensors_in(batch))
-    layers = _Layers({one.untyped_storage()._cdata for one in _weights(model)}, counter)
+    layers = _Layers(set(map(storage_of, _weights(model))), counter)
     operators = _Operators(layers)
     saving = torch.autograd.graph.saved_tensors_hooks(layers.keep, lambda tensor: tensor)
     with torch.set_grad_enabled(training), _unfused(), saving, layers, operators:
@@ -195,10 +195,9 @@ class _Layers(TorchFunctionMode):
         self._in_attention = self.in_recurrence = False
 
     def keep(self, tensor: Tensor) -> Tensor:
-        storage = tensor.untyped_storage()
-        if storage._cdata not in self._known and not self._in_attention:
-            self._known.add(storage._cdata)
-            self.kept += storage.nbytes()
+        if tensor.layout == torch.strided and storage_of(tensor) not in self._known and not self._in_attention:
+            self._known.add(storage_of(tensor))
+            self.kept += tensor.untyped_storage().nbytes()
         return tensor.detach()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
