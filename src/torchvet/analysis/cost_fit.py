@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import product
 from statistics import fmean, geometric_mean, median
 from typing import NamedTuple
 
 import numpy
 
-from torchvet.analysis.costs import CONFIDENCE, SIDES, CostModel, Family, Price, key_of
+from torchvet.analysis.costs import CONFIDENCE, SIDES, CostModel, Family, Price, key_of, terms
 from torchvet.results.cases import case_of
 from torchvet.results.reader import DeviceResults
 from torchvet.results.records import BenchRecord, TimedCall
@@ -19,16 +20,17 @@ from torchvet.results.records import BenchRecord, TimedCall
 _LEAST_WORKLOADS = 3
 # The models of the bench are more alike than users' models are, so their errors are no smaller than this.
 _LEAST_ERROR = 1.4
-# How strongly a factor is held to 1, against the error of one workload.
+# How strongly the factors are held to the plain sum, against the error of one workload.
 _PRIOR = 0.5
-_LOG_FACTORS = numpy.linspace(-3, 3, 61)
+# Those that are tried, for the launches, the work, and the work that is done again.
+_FACTORS = numpy.array(list(product(*[numpy.geomspace(0.1, 10, 41)] * 2, [0, *numpy.geomspace(0.02, 1, 12)])))
 
 
 class _Whole(NamedTuple):
-    """A timed model. For each side: the seconds of its launches and of its work by the calls, and its real seconds."""
+    """A timed model. For each side: the sums of its `terms`, and then its real seconds."""
 
     workload: str
-    sides: dict[str, tuple[float, float, float]]
+    sides: dict[str, list[float]]
 
 
 def costs_of(device: DeviceResults) -> CostModel | None:
@@ -101,11 +103,10 @@ def _calibrate(model: CostModel, records: Sequence[BenchRecord]) -> None:
     for record in records:
         if record.work and (parts := model.parts(record.work.calls, record.precision)):
             sides = {
-                side: (
-                    sum(one.launch for one in parts[side]),
-                    sum(one.work for one in parts[side]),
+                side: [
+                    *map(sum, zip(*terms(parts[side]), strict=True)),
                     geometric_mean(getattr(record, f"{side}_times")),
-                )
+                ]
                 for side in SIDES
             }
             wholes.append(_Whole(record.workload, sides))
@@ -126,18 +127,18 @@ def _calibrate(model: CostModel, records: Sequence[BenchRecord]) -> None:
 def _factors(wholes: Sequence[_Whole], side: str) -> list[float]:
     """Each workload counts once, however many sizes it has."""
     counts = Counter(one.workload for one in wholes)
-    launch, work, real = numpy.array([one.sides[side] for one in wholes]).T
-    first, second = numpy.meshgrid(_LOG_FACTORS, _LOG_FACTORS, indexing="ij")
-    errors = numpy.log((numpy.exp(first)[..., None] * launch + numpy.exp(second)[..., None] * work) / real)
-    loss = errors**2 @ [1 / counts[one.workload] for one in wholes] + _PRIOR * (first**2 + second**2)
-    return [_short(math.exp(one.flat[loss.argmin()])) for one in (first, second)]
+    figures = numpy.array([one.sides[side] for one in wholes])
+    errors = numpy.log(_FACTORS @ figures[:, :-1].T / figures[:, -1])
+    priors = (numpy.log(_FACTORS[:, :2]) ** 2).sum(axis=1) + (_FACTORS[:, 2] > 0)
+    loss = errors**2 @ [1 / counts[one.workload] for one in wholes] + _PRIOR * priors
+    return [_short(one) for one in _FACTORS[loss.argmin()]]
 
 
 def _errors_without(workload: str, wholes: Sequence[_Whole]) -> list[list[float]]:
     """For each size of a workload, each side's error in logarithms, had the calibration not seen that workload."""
     factors = {side: _factors([one for one in wholes if one.workload != workload], side) for side in SIDES}
     return [
-        [math.log(numpy.dot(factors[side], one.sides[side][:2]) / one.sides[side][2]) for side in SIDES]
+        [math.log(numpy.dot(factors[side], one.sides[side][:-1]) / one.sides[side][-1]) for side in SIDES]
         for one in wholes
         if one.workload == workload
     ]

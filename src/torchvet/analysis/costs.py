@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
+from operator import mul
 from typing import Any, NamedTuple
 
 from torchvet.analysis.packing import pack, unpack
@@ -75,6 +76,7 @@ class Part(NamedTuple):
     is_fallback: bool = False
     # What was not measured about it.
     doubt: str = ""
+    times: int = 1
 
 
 @dataclass
@@ -113,8 +115,8 @@ class CostModel:
     families: dict[str, Family]
     # Kernels that the checks saw fall back to the CPU.
     fallbacks: list[str] = field(default_factory=list)
-    # From the whole models that were timed. For each side: the factors for its launches and for its work.
-    factors: dict[str, list[float]] = field(default_factory=lambda: {side: [1.0, 1.0] for side in SIDES})
+    # From the whole models that were timed. For each side: the factors for its `terms`.
+    factors: dict[str, list[float]] = field(default_factory=lambda: {side: [1.0, 1.0, 0.0] for side in SIDES})
     seconds_error: float = 2.5
     speedup_error: float = 2.5
     # The cold start: seconds, and a factor for what the timed calls took to compile.
@@ -140,7 +142,7 @@ class CostModel:
         """None if too little was measured. The operators in `on_cpu` are worked round by the CPU."""
         if not (parts := self.parts(work.calls, precision, on_cpu)):
             return None
-        seconds = {side: [self._calibrated(side, one) for one in parts[side]] for side in SIDES}
+        seconds = {side: self._calibrated(side, parts[side]) for side in SIDES}
         totals = {side: sum(seconds[side]) for side in SIDES}
         if not all(totals.values()):
             return None
@@ -192,7 +194,10 @@ class CostModel:
                 outside = "" if price.reaches(call) else f"{call.operator} at this size"
                 whole = factor * call.times * price.seconds(call)
                 launch = whole * price.launch / (price.formula(call) or 1)
-                parts[side].append(Part(call.operator, launch, whole - launch, family.falls_back, doubt or outside))
+                falls_back = family.falls_back and side == "device"
+                parts[side].append(
+                    Part(call.operator, launch, whole - launch, falls_back, doubt or outside, call.times)
+                )
             is_absent = call.kind.removeprefix("chained_") in _MIXED and call.kernel in self.fallbacks
             if call.operator in on_cpu or (is_absent and not family.falls_back):
                 parts["device"][-1] = self._on_the_cpu(call, parts["cpu"][-1])
@@ -202,9 +207,8 @@ class CostModel:
         found = ((one, self._family_of(one, "float32")) for one in calls)
         return sum(call.times * family[0].compile_seconds for call, family in found if family)
 
-    def _calibrated(self, side: str, part: Part) -> float:
-        for_launches, for_work = self.factors[side]
-        return for_launches * part.launch + for_work * part.work
+    def _calibrated(self, side: str, parts: Sequence[Part]) -> list[float]:
+        return [sum(map(mul, self.factors[side], one)) for one in terms(parts)]
 
     def _family_of(self, call: CallWork, precision: str) -> tuple[Family, float, str] | None:
         """The family or its stand-in, the factor for a stand-in's time, and what was not measured."""
@@ -230,6 +234,15 @@ class CostModel:
         launch = trips * sum(one.launch for one in prices)
         work = trips * sum(one.formula(half) - one.launch for one in prices)
         return cpu._replace(launch=cpu.launch + launch, work=cpu.work + work, is_fallback=True)
+
+
+def terms(parts: Sequence[Part]) -> list[tuple[float, float, float]]:
+    """For each part: its launches, its work, and the work before it that it may cause to be done again.
+
+    A device that builds graphs computes all that a fallback needs, and keeps none of the steps between.
+    """
+    pending = sum(one.launch + one.work for one in parts if not one.is_fallback)
+    return [(one.launch, one.work, one.times * pending * one.is_fallback) for one in parts]
 
 
 def key_of(kind: str, dtype: str, backward: bool) -> str:
