@@ -13,7 +13,7 @@ from torchvet.bench.measurement import BenchRunner, Progress
 from torchvet.bench.plan import Ladder, Plan
 from torchvet.bench.size_sweep import Rung, workload_label
 from torchvet.report import sentences
-from torchvet.report.terminal import speed_table
+from torchvet.report.speed_table import speed_table
 from torchvet.results.records import BackendRecord, BenchRecord, WorkFields
 from torchvet.results.text import anonymous
 from torchvet.results.vocabulary import CALLS, Work

@@ -22,7 +22,7 @@ from torchvet.errors import TorchvetError
 from torchvet.plugin.collection import ExtraNodes
 from torchvet.plugin.relay import say
 from torchvet.report import sentences
-from torchvet.report.terminal import speed_table
+from torchvet.report.speed_table import speed_table
 from torchvet.results.records import BenchRecord
 from torchvet.results.vocabulary import CALLS
 from torchvet.results.writer import ResultsWriter, require_results_path

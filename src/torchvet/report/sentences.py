@@ -100,7 +100,7 @@ def batch_in_words(bench: BenchRecord) -> str:
 
 
 def throughput(bench: BenchRecord) -> str:
-    words = f"{_two_digits(bench.rate or 0)} {bench.unit} a second, with {batch_in_words(bench)}"
+    words = f"{with_prefix(bench.rate or 0, bench.unit)} a second, with {batch_in_words(bench)}"
     first = bench.first_token_seconds
     return words + (f"; the first token takes {with_prefix(first, 's')}" if first else "")
 
