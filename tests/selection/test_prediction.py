@@ -271,5 +271,5 @@ def test_a_benchmark_that_meets_a_known_defect_keeps_only_models_with_that_opera
     found.benches["rung"] = rung(1, family="convolutional", **trouble)
     save(derive([found]), None)
     assert choose(gpu, nn.ReLU).device.label == taken
-    assert evidence_of([found]).predict({f"{wrong} dtype=float32": ""}).verdict == "wrong"
+    assert evidence_of([found]).predict({f"{wrong} dtype=float32 backward": ""}).verdict == "wrong"
     assert decide("auto", Job("training", "float32"), None).device.label == "cpu"

@@ -40,10 +40,12 @@ def evidence_of(devices: Sequence[DeviceResults]) -> Evidence:
         right |= {trait} if check in checks and checks[check].outcome == "pass" else set()
     column = Column(list(devices))
     is_doubted = column.wrong_bench("float32", assessment.explains) or column.blocking_finding
-    in_benches = {name for one in column.benches.values() if one.reproduced for name in one.wrong_operators}
-    # Operators that share a defect share a kernel.
-    alike = (one.operators for one in assessment.defects if one.kind == "wrong" and in_benches & {*one.operators})
-    triggers += [Trigger(f"{one} {IN_A_BENCH}", "wrong", one, [], []) for one in sorted(in_benches.union(*alike))]
+    for bench in (one for one in column.benches.values() if one.reproduced and one.wrong_operators):
+        # Operators that share a defect share a kernel.
+        alike = (one.operators for one in assessment.defects if one.kind == "wrong")
+        named = {*bench.wrong_operators}.union(*(one for one in alike if {*one} & {*bench.wrong_operators}))
+        conditions = ["backward"] * (bench.mode == "training")
+        triggers += [Trigger(f"{one} {IN_A_BENCH}", "wrong", one, conditions, []) for one in sorted(named)]
     for use in ("inference", "training"):
         line = f"{EVERY_STEP} {use}"
         triggers += [
