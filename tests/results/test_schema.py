@@ -21,7 +21,9 @@ SAMPLE = [
 def test_it_is_current():
     def outline(schema):
         """Not the whole, whose wording varies with pydantic's release."""
-        return {name: (list(part.get("properties", ())), part.get("required")) for name, part in schema["$defs"].items()}
+        return {
+            name: (list(part.get("properties", ())), part.get("required")) for name, part in schema["$defs"].items()
+        }
 
     VALIDATOR.check_schema(PUBLISHED)
     current = json.loads(torchvet("schema").output)

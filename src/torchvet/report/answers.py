@@ -147,8 +147,8 @@ def is_worth_it(matrix: Matrix, column: Column) -> Answer:
     if not ladders:
         return Answer("none", "Not measured", "These results hold no benchmark of training.")
     if winners := [ladder for ladder in ladders if ladder.winning]:
-        is_earned = matrix.assessments[column].tiers["training"] == "earned"
-        return _about_wins(winners, len(ladders), is_earned and not contradiction(matrix, column, "float32"))
+        tier = matrix.assessments[column].tiers["training"]
+        return _about_wins(winners, len(ladders), "" if contradiction(matrix, column, "float32") else tier)
     timed = [rung for ladder in ladders for rung in ladder.rungs if rung.speedup]
     if not timed:
         return Answer("bad", "No", "No training step could be timed: each failed or was wrong.")
@@ -175,12 +175,14 @@ def _name(rung: BenchRecord) -> str:
     return rung.workload if rung.precision == "float32" else f"{rung.workload} in {rung.precision}"
 
 
-def _about_wins(winners: list[Ladder], tried: int, is_sound: bool) -> Answer:
+def _about_wins(winners: list[Ladder], tried: int, tier: str) -> Answer:
     best = sentences.factor(max(rung.speedup or 0 for ladder in winners for rung in ladder.winning))
     starts = _some([f"{_name(ladder.winning[0])} from size {ladder.winning[0].size}" for ladder in winners])
     share = f" on {len(winners)} of {tried} workloads" if tried > 1 else ""
     detail = f"Faster{share}: {starts}. Up to {best} the CPU's speed."
-    if not is_sound:
+    if tier == "earned with exceptions":
+        return Answer("doubt", "For some models", f"{detail} It gets some models wrong, so check yours first.")
+    if tier != "earned":
         return Answer("doubt", "Faster, but not shown to be right", detail)
     return Answer("good", "Yes" if len(winners) == tried else "For some models", detail)
 
