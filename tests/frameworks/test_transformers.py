@@ -46,3 +46,17 @@ def test_the_doctor_keeps_a_tokenizers_vocabulary_from_the_users_folder(project)
     )
     run = project.torchvet("doctor", "--backend=cpu", "--", "train.py")
     assert "No findings" in run.output and not (project.folder / "saved").exists(), run.output
+
+
+def test_the_inference_of_a_decoder_in_a_folder_is_generation(tmp_path):
+    import torch
+    import transformers
+
+    from torchvet.workloads.loader import build
+
+    config = transformers.GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    job = build(f"hf:{tmp_path}", 1)
+    [batch] = job.val_data
+    logits = job.model(torch.cat(batch, 1)).logits[:, batch.prompt.shape[1] - 1 :]
+    torch.testing.assert_close(job.loss(job.model, batch), logits.amax(-1).mean())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,20 +26,24 @@ class Generation(NamedTuple):
 
 def generating(workload: Workload, tokens: Tensor) -> Workload:
     """Its inference reads a prompt, and then decodes against the cache. `tokens` gives the rows and the vocabulary."""
+    # transformers has renamed the cache.
+    parameters = inspect.signature(workload.model.forward).parameters
+    if not (name := next((one for one in ("cache", "past_key_values") if one in parameters), "")):
+        return workload
 
     def loss(model: Any, batch: Any) -> Tensor:
-        return _generate(model, batch) if isinstance(batch, Generation) else workload.loss(model, batch)
+        return _generate(model, batch, name) if isinstance(batch, Generation) else workload.loss(model, batch)
 
     prompt, following = (torch.randint(int(tokens.max()) + 1, (len(tokens), n)) for n in (_PROMPT, _NEW_TOKENS - 1))
     return replace(workload, loss=loss, val_data=[Generation(prompt, following)])
 
 
-def _generate(model: Any, batch: Generation) -> Tensor:
+def _generate(model: Any, batch: Generation, cache_name: str) -> Tensor:
     """The mean of the best logits, so that a device that builds graphs must compute each of them."""
     cache, best = None, []
     for tokens in (batch.prompt, *(batch.following[:, at : at + 1] for at in range(batch.following.shape[1]))):
-        output = model(input_ids=tokens, past_key_values=cache, use_cache=True)
-        cache = output.past_key_values
+        output = model(input_ids=tokens, use_cache=True, **{cache_name: cache})
+        cache = getattr(output, cache_name)
         best.append(output.logits[:, -1].amax(-1))
     return torch.stack(best).float().mean()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 import torch
@@ -30,8 +29,7 @@ def load(name: str, size: int) -> Workload:
         (*kinds, transformers.AutoModel)[0].from_pretrained(name, trust_remote_code=False, use_kernels=False).float()
     )
     workload = Workload(model, [batch := _batch(model, 2 * size)], _loss, torch.optim.AdamW)
-    has_cache = "past_key_values" in inspect.signature(model.forward).parameters
-    return generating(workload, batch["input_ids"]) if has_cache and _is_named(model, *_DECODERS) else workload
+    return generating(workload, batch["input_ids"]) if _is_named(model, *_DECODERS) else workload
 
 
 def _is_named(model: Any, *endings: str) -> bool:
