@@ -23,11 +23,12 @@ def test_a_lightning_module_that_keeps_its_outputs_leaks(project):
     assert finding["where"] == "validation, on the device" and "model.outputs gains 256 KB" in finding["evidence"]
 
 
-def test_the_job_of_the_docs_is_healthy_on_lazy(project):
+def test_the_job_of_the_docs_has_only_adams_fallback_on_lazy(project):
     source, _ = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8"), re.DOTALL
     )
-    assert_healthy(examine(project, "build", "--slow=60", backend="lazy", file=project.write("job.py", source)))
+    finding = the_finding(examine(project, "build", "--slow=60", backend="lazy", file=project.write("job.py", source)))
+    assert (finding["kind"], finding["where"], finding["blocking"]) == ("fallback", "aten::lerp.Scalar", False)
 
 
 def test_a_job_that_cannot_be_watched_is_not_blamed(project):
