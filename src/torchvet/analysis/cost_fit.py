@@ -119,9 +119,7 @@ def _calibrate(model: CostModel, records: Sequence[BenchRecord]) -> None:
     if wholes:
         model.factors = {side: _factors(wholes, side) for side in SIDES}
     if len(names := sorted({one.workload for one in wholes})) >= _LEAST_WORKLOADS:
-        errors = [_errors_without(name, wholes) for name in names]
-        model.seconds_error = _error([[device for _, device in own] for own in errors])
-        model.speedup_error = _error([[cpu - device for cpu, device in own] for own in errors])
+        model.speedup_error = _error([_errors_without(name, wholes) for name in names])
 
 
 def _factors(wholes: Sequence[_Whole], side: str) -> list[float]:
@@ -134,14 +132,15 @@ def _factors(wholes: Sequence[_Whole], side: str) -> list[float]:
     return [_short(one) for one in _FACTORS[loss.argmin()]]
 
 
-def _errors_without(workload: str, wholes: Sequence[_Whole]) -> list[list[float]]:
-    """For each size of a workload, each side's error in logarithms, had the calibration not seen that workload."""
+def _errors_without(workload: str, wholes: Sequence[_Whole]) -> list[float]:
+    """For each size of a workload, the speed-up's error in logarithms, had the calibration not seen that workload."""
     factors = {side: _factors([one for one in wholes if one.workload != workload], side) for side in SIDES}
-    return [
-        [math.log(numpy.dot(factors[side], one.sides[side][:-1]) / one.sides[side][-1]) for side in SIDES]
-        for one in wholes
-        if one.workload == workload
-    ]
+
+    def error(whole: _Whole, side: str) -> float:
+        *sums, real = whole.sides[side]
+        return math.log(numpy.dot(factors[side], sums) / real)
+
+    return [error(one, "cpu") - error(one, "device") for one in wholes if one.workload == workload]
 
 
 def _error(by_workload: Sequence[Sequence[float]]) -> float:

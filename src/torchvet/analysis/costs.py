@@ -83,8 +83,7 @@ class Part(NamedTuple):
 class Estimate:
     cpu_seconds: float
     device_seconds: float
-    # The factors by which the truth may differ from the device's seconds, and from the speed-up.
-    seconds_error: float
+    # The factor by which the truth may differ from the speed-up.
     speedup_error: float
     cold_start: float
     # Shares of the device's time, the largest first.
@@ -117,7 +116,6 @@ class CostModel:
     fallbacks: list[str] = field(default_factory=list)
     # From the whole models that were timed. For each side: the factors for its `terms`.
     factors: dict[str, list[float]] = field(default_factory=lambda: {side: [1.0, 1.0, 0.0] for side in SIDES})
-    seconds_error: float = 2.5
     speedup_error: float = 2.5
     # The cold start: seconds, and a factor for what the timed calls took to compile.
     cold_start: list[float] = field(default_factory=lambda: [0.0, 1.0])
@@ -158,7 +156,6 @@ class CostModel:
         return Estimate(
             cpu_seconds=totals["cpu"],
             device_seconds=totals["device"],
-            seconds_error=self.seconds_error * wider,
             speedup_error=self.speedup_error * wider,
             cold_start=self.cold_start[0] + self.cold_start[1] * self.compile_seconds(work.calls),
             operators=dict(operators.most_common()),

@@ -49,8 +49,8 @@ _LOOK_UPS = ("embedding", "indexing")
 class CallCounter:
     """`begin` and `end` enclose each function of torch, and `add` is told of each kernel in it."""
 
-    def __init__(self, weights: Iterable[Tensor]) -> None:
-        self._weights = set(map(storage_of, weights))
+    def __init__(self, weight_storages: frozenset[int]) -> None:
+        self._weights = weight_storages
         self._calls: list[CallWork] = []
         self._operator, self._whole_flops, self._first = "", 0, 0
         self._has_kernels = False

@@ -114,8 +114,9 @@ def _unfused() -> Iterator[None]:
 
 def count_work(workload: Workload, model: nn.Module, batch: Any, training: bool) -> Work:
     """`model` is a copy of the workload's, which the step may change."""
-    counter, moved = CallCounter(_weights(model)), list(tensors_in(batch))
-    layers = _Layers(set(map(storage_of, _weights(model))), counter)
+    storages = frozenset(map(storage_of, _weights(model)))
+    counter, moved = CallCounter(storages), list(tensors_in(batch))
+    layers = _Layers(set(storages), counter)
     operators = _Operators(layers)
     saving = torch.autograd.graph.saved_tensors_hooks(layers.keep, lambda tensor: tensor)
     with torch.set_grad_enabled(training), _unfused(), saving, layers, operators:
