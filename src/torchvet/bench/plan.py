@@ -68,6 +68,11 @@ def is_real(workload: str) -> bool:
     return workload.startswith(HUGGING_FACE) or workload in real_models()
 
 
+def is_named_model(job: str) -> bool:
+    """Whether it is built in or on Hugging Face, and so needs no file."""
+    return job in _SIZES or is_real(job)
+
+
 class Series(NamedTuple):
     """One sample of the cost model, in one pass, at each of its sizes."""
 

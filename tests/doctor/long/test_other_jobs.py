@@ -67,3 +67,7 @@ def test_in_mode_inference_a_wrong_gradient_is_no_finding(project):
     run = examine(project, "healthy", "--mode=inference", "--steps=18", fault="gradient-is-one-percent-off")
     assert_healthy(run)
     assert "sim: inference" in run.output and "training" not in run.output
+
+
+def test_a_small_built_in_model_is_a_job(project):
+    assert_healthy(project.torchvet("doctor", "lstm", "--backend=cpu", "--slow=60", "--steps=18", "--out=out.jsonl"))

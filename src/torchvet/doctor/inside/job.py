@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchvet.bench.plan import is_real
+from torchvet.bench.plan import is_named_model
 from torchvet.errors import TorchvetError
 from torchvet.workloads.loader import WorkloadFile, blaming, build
 from torchvet.workloads.workload import Workload
@@ -29,7 +29,7 @@ class Job:
 
 
 def load_job(name: str) -> Job:
-    if is_real(name):
+    if is_named_model(name):
         workload = build(name, None)
         return Job(workload, ModuleType(name), workload.loss)
     file = WorkloadFile(name)
