@@ -181,3 +181,8 @@ def test_a_script_that_is_stopped_inside_autocast_is_healthy(project):
                 model(x)
     """
     assert_healthy(examine(project, source=source))
+
+
+def test_moving_a_model_to_a_device_that_makes_new_parameters_is_no_divergence(project):
+    run = examine(project, backend="lazy", epoch="break")
+    assert run.records("diagnosis") and "divergence" not in {one["kind"] for one in run.records("finding")}, run.output

@@ -33,7 +33,8 @@ from torchvet.routes.known import kernel_name
 from torchvet.routes.router import KernelRouter
 from torchvet.worker.link import tick
 
-_TRANSFERS = (Tensor.to, Tensor.cpu, Tensor.copy_)
+# By the last, `Module.to` asks whether a parameter can take the moved tensor. Sound devices differ in that.
+_TRANSFERS = (Tensor.to, Tensor.cpu, Tensor.copy_, torch._has_compatible_shallow_copy_type)
 
 
 class WholeCalls(TorchFunctionMode):
