@@ -171,3 +171,8 @@ def assert_one_clear_message(run, *words):
     [message] = [line for line in run.output.splitlines() if line.lower().startswith("error")]
     for word in words:
         assert word in message
+
+
+def report_of(project):
+    assert project.torchvet("report", "out.jsonl", "--out=report", "--format=markdown", "--format=csv").status == 0
+    return (project.folder / "report" / "matrix.md").read_text(encoding="utf-8")

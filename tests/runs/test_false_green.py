@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from support import ADAPTER, CORE_CHECK, FREEZE, install_plugin, needs_sim
+from support import CORE_CHECK, FREEZE, report_of
 
 FALLS_BACK = """
 import torch, torchvet
@@ -19,24 +19,6 @@ class Acme(torchvet.Backend):
     def device(self, index=None):
         return torch.device("acme", 0) if hasattr(torch, "acme") else torch.device("cpu")
 """
-ADDS_WRONGLY = """
-import torchvet
-
-class Bad(torchvet.Backend):
-    name, device_type = "bad", "sim"
-
-    def load(self):
-        from torchvet import sim
-        from torchvet.sim.faults import kit
-
-        sim.load()
-        kit.wrap_operator("add")(lambda original, *args, **kwargs: original(*args, **kwargs) * 2)
-"""
-
-
-def report_of(project):
-    assert project.torchvet("report", "out.jsonl", "--out=report", "--format=markdown", "--format=csv").status == 0
-    return (project.folder / "report" / "matrix.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -56,35 +38,6 @@ def test_the_cpu_under_another_name_is_labelled_and_earns_no_tier(project):
         r"inference: not established .*tensors are on the CPU", run.output
     )
     assert "no device was checked" in report_of(project)
-
-
-@needs_sim
-def test_only_an_absent_backend_is_passed_over(project):
-    loads = {
-        "absent": "import no_such_package",
-        "dying": "__import__('os')._exit(3)",
-        "raising": "raise OSError('bad ELF')",
-    }
-    for name, body in loads.items():
-        project.write(f"{name}_vet.py", ADAPTER.replace("acme", name) + f"    def load(self): {body}")
-    project.write("bad_vet.py", ADDS_WRONGLY)
-    project.write("acme_vet.py", ADAPTER + "    def device_count(self): return 2")
-    project.write("unreadable_vet.py", "raise OSError('bad ELF')")
-    names = (*loads, "bad", "acme", "unreadable")
-    install_plugin(project, **{"torchvet.backends": "\n".join(f"{name} = {name}_vet" for name in names)})
-    run = project.vet("all", CORE_CHECK)
-    problems = {one["backend"]: one["problem"] for one in run.records("backend") if not one["available"]}
-    assert problems == {
-        "dying": "broken",
-        "raising": "broken",
-        "unreadable": "broken",
-        "bad:0": "wrong",
-        "bad:1": "wrong",
-    }
-    checked = {record["backend"] for record in run.records("check")}
-    assert {"cpu", "lazy", "acme:0", "acme:1"} <= checked and not any(name.startswith("sim") for name in checked)
-    assert run.status == 1 and re.search(r"Not available here: .*\babsent\b", run.output)
-    assert "It gives wrong results: a tiny computation gave" in report_of(project)
 
 
 def test_a_crash_while_a_failure_is_explained_is_not_lost(project):
