@@ -13,9 +13,10 @@ from torchvet.results import facts
 from torchvet.results.cases import RECORDED, recorded_cases
 from torchvet.results.records import Symptom
 from torchvet.selection import inventory
-from torchvet.selection.build_rules import derive, save
+from torchvet.selection.build_rules import derive
 from torchvet.selection.eligibility import Job
 from torchvet.selection.job_size import sized
+from torchvet.selection.saved_rules import save
 from torchvet.selection.select import decide
 from torchvet.selection.step_calls import step_calls
 

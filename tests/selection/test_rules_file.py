@@ -4,11 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from machines import CROSSES_AT_8, device, ladder, results
+from machines import CROSSES_AT_8, device, ladder, results, rung
 
 from torchvet import TorchvetError
-from torchvet.selection.build_rules import derive, save
+from torchvet.analysis.costs import CostModel, Family, Price
+from torchvet.selection.build_rules import derive
 from torchvet.selection.rules import Rules, describe, read_rules, to_json
+from torchvet.selection.saved_rules import save
 
 # As format 1 stored it. This file never changes.
 FORMAT_1 = Path(__file__).with_name("rules-format-1.json")
@@ -79,6 +81,45 @@ def test_a_saved_defect_stays_until_its_tier_is_earned_again(tmp_path, monkeypat
     [sound], defects = rules_for("cuda"), {"training": "fail in tensors::test_matmul_is_right"}
     steps = [replace(sound, tiers=[], defects=defects), replace(sound, tiers=[]), sound]
     assert [read_rules(save([one], None)).devices[0].defects for one in steps] == [defects, defects, {}]
+
+
+@pytest.mark.parametrize(
+    ("again", "stays"),
+    [({"speedup": 2}, False), ({"speedup": 2, "family": "attention"}, True), ({"speedup": 2, "size": 1}, True)],
+    ids=["the same", "another workload", "a smaller size"],
+)
+@pytest.mark.parametrize("emulation", ["", "under Wine"])
+def test_a_benchmarks_defect_stays_until_that_size_is_right(tmp_path, monkeypatch, again, stays, emulation):
+    monkeypatch.setenv("TORCHVET_HOME", str(tmp_path))
+    for one in (rung(16, verdict="wrong", failure="wrong", reproduced=True), rung(**{"size": 16} | again)):
+        path = save(derive([results(device("cuda"), [one], emulation=emulation)]), None)
+    [saved] = read_rules(path).devices
+    assert ("training" in saved.defects, any(one.defect for one in saved.rules)) == (stays, stays and not emulation)
+
+
+def test_a_checks_defect_does_not_hide_a_saved_one_of_a_benchmark(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHVET_HOME", str(tmp_path))
+    [sound], defects = rules_for("cuda"), ["wrong in cnn training, float32, size 4 (the loss)", "fail in a::test_b"]
+    for what in defects:
+        path = save([replace(sound, defects={"training": what})], None)
+    assert read_rules(path).devices[0].defects == {"training": defects[0]}
+
+
+def test_timing_one_workload_keeps_the_rules_of_the_others(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHVET_HOME", str(tmp_path))
+    for family in ("dense", "attention"):
+        path = save(derive([results(device("dml"), ladder(CROSSES_AT_8, family=family))]), None)
+    assert [one.family for one in read_rules(path).devices[0].rules] == ["dense", "attention"]
+
+
+@pytest.mark.parametrize(("calls", "calibrated", "kept"), [(8, ["float32"], 8), (4, ["float32"], 10), (12, [], 10)])
+def test_a_short_run_does_not_replace_a_fuller_cost_model(tmp_path, monkeypatch, calls, calibrated, kept):
+    monkeypatch.setenv("TORCHVET_HOME", str(tmp_path))
+    for count, precisions in ((10, ["float32"]), (calls, calibrated)):
+        price = Price(1, 1, 1, [[1, 1]] * count)
+        costs = CostModel({"product": Family(price, price)}, calibrated=precisions)
+        path = save([replace(*rules_for("dml"), costs=costs.packed())], None)
+    assert CostModel.unpacked(read_rules(path).devices[0].costs).timed_calls == kept
 
 
 def test_an_edit_of_a_saved_file_is_validated(tmp_path):

@@ -7,8 +7,9 @@ from torchvet import BackendUnavailable, TorchvetError
 from torchvet.results.records import TimedCall
 from torchvet.results.vocabulary import CallWork
 from torchvet.selection import inventory
-from torchvet.selection.build_rules import derive, save
+from torchvet.selection.build_rules import derive
 from torchvet.selection.eligibility import Job
+from torchvet.selection.saved_rules import save
 from torchvet.selection.select import decide
 
 CUDA, DML = device("cuda"), device("dml")

@@ -122,6 +122,10 @@ class CostModel:
     # The precisions of those models.
     calibrated: list[str] = field(default_factory=list)
 
+    @property
+    def timed_calls(self) -> int:
+        return sum(len(one.device.corrections) for one in self.families.values())
+
     def packed(self) -> str:
         return pack(asdict(self))
 

@@ -84,8 +84,9 @@ def rules(results: tuple[Path, ...], out: Path | None) -> None:
 
 
 def write_rules(results: Sequence[Path], out: Path | None) -> None:
-    from torchvet.selection.build_rules import derive, save
+    from torchvet.selection.build_rules import derive
     from torchvet.selection.rules import describe
+    from torchvet.selection.saved_rules import save
 
     measured = read_merged(results)
     if not measured:

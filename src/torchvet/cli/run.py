@@ -30,7 +30,7 @@ def run(backends: tuple[str, ...], level: str | None, jobs: int | None, out: Pat
     from torchvet.report.files import require_report_folder
     from torchvet.results.commands import command_line
     from torchvet.results.writer import require_results_path
-    from torchvet.selection.build_rules import require_rules_path
+    from torchvet.selection.saved_rules import require_rules_path
     from torchvet.worker.discovery import expand, look_around
     from torchvet.worker.limits import Limits
 

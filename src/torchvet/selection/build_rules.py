@@ -1,41 +1,28 @@
-"""From results to rules, and saving them without losing what was there."""
+"""From results to rules."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import replace
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple, cast
-
-from filelock import FileLock
 
 from torchvet.analysis import tiers
 from torchvet.analysis.assessment import Assessment
 from torchvet.analysis.cost_fit import costs_of
 from torchvet.analysis.evidence import evidence_of
-from torchvet.analysis.prediction import IN_A_BENCH, Evidence
 from torchvet.analysis.speedup import never_catches_up
-from torchvet.errors import TorchvetError, clipped
+from torchvet.errors import clipped
 from torchvet.report import sentences
-from torchvet.results import machine
 from torchvet.results.privacy import with_names
 from torchvet.results.reader import DeviceResults
 from torchvet.results.records import BenchRecord
 from torchvet.results.vocabulary import MARGIN, MODES, PRECISIONS, TIERS, Mode, Precision
-from torchvet.results.writer import explained, replace_file, require_writable
 from torchvet.selection.rules import (
-    FORMAT,
     OF_KNOWN_OPERATORS,
     DeviceRules,
     Point,
     Rule,
-    Rules,
-    is_of_a_check,
-    read_rules,
-    to_json,
 )
 
 
@@ -53,11 +40,7 @@ def derive(results: Iterable[DeviceResults]) -> list[DeviceRules]:
         one for one in results if (one.backend.available or one.checks or one.benches) and one.backend.adapter != "cpu"
     ]
     devices = map(_device_rules, sorted(known, key=lambda one: one.runs[-1].started if one.runs else ""))
-    return list({identity(device): device for device in devices}.values())
-
-
-def identity(device: DeviceRules) -> tuple[str, str, int]:
-    return device.machine, device.backend, device.device_index
+    return list({device.identity: device for device in devices}.values())
 
 
 def _device_rules(results: DeviceResults) -> DeviceRules:
@@ -86,6 +69,7 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
         adapter_file=backend.adapter_file and with_names(backend.adapter_file),
         simulated=backend.simulated,
         emulation=backend.emulation,
+        right_rungs=[_rung_name(record) for record in results.benches.values() if record.speedup],
     )
 
 
@@ -109,7 +93,11 @@ def _defects(results: DeviceResults, assessment: Assessment) -> dict[str, str]:
 
 def defect_of(record: BenchRecord) -> str:
     what = clipped(record.message.partition("\n")[0], 160)
-    return f"{record.failure} in {sentences.ladder(record)}, size {record.size} ({what})"
+    return f"{record.failure} in {_rung_name(record)} ({what})"
+
+
+def _rung_name(record: BenchRecord) -> str:
+    return f"{sentences.ladder(record)}, size {record.size}"
 
 
 def rule_of(records: Sequence[BenchRecord]) -> Rule:
@@ -189,48 +177,3 @@ def _rounded(value: float | None) -> float | None:
         return None
     short = float(f"{value:.3g}")
     return int(short) if short >= 100 else short
-
-
-def require_rules_path(out: Path | None) -> list[DeviceRules]:
-    """Raise now if rules cannot go there, or to the default place. Returns those that it holds."""
-    path = out or machine.default_rules()
-    require_writable(path)
-    try:
-        return read_rules(path).devices if path.is_file() and path.stat().st_size else []
-    except TorchvetError as error:
-        raise TorchvetError(f"{error}. It is left as it is: move it away, or write elsewhere") from error
-
-
-def save(devices: Sequence[DeviceRules], out: Path | None) -> Path:
-    """The default file gathers the devices of many runs. A file that is named holds just these."""
-    path = out or machine.default_rules()
-    require_rules_path(out)
-    # Runs on several devices may end at once.
-    with explained(path), nullcontext() if out else FileLock(f"{path}.lock"):
-        merged = {identity(device): device for device in (() if out else require_rules_path(None))}
-        merged |= {identity(device): _with_untested(device, merged.get(identity(device))) for device in devices}
-        replace_file(path, to_json(Rules(FORMAT, list(merged.values()))))
-    return path
-
-
-def _with_untested(new: DeviceRules, old: DeviceRules | None) -> DeviceRules:
-    """Under the same versions, a defect stays until results test its subject again."""
-    if old is None or (old.name, old.versions) != (new.name, new.versions):
-        return new
-    kept = {
-        tier: what
-        for tier, what in old.defects.items()
-        if not (tier in (*new.tiers, *new.partial_tiers) if is_of_a_check(what) else new.rules)
-    }
-    evidence = new.evidence or old.evidence
-    if new.evidence and old.evidence:
-        with suppress(ValueError):  # damaged evidence is replaced
-            earlier, later = Evidence.unpacked(old.evidence), Evidence.unpacked(new.evidence)
-            earlier.triggers = [one for one in earlier.triggers if not (new.rules and one.title.endswith(IN_A_BENCH))]
-            evidence = earlier.updated_by(later, has_models=new.tiers_version > 1).packed()
-    merged = replace(
-        new, defects=kept | new.defects, rules=new.rules or old.rules, evidence=evidence, costs=new.costs or old.costs
-    )
-    if new.tiers_version < old.tiers_version:  # a run without the models cannot overrule what they showed
-        return replace(merged, tiers=old.tiers, partial_tiers=old.partial_tiers, tiers_version=old.tiers_version)
-    return merged

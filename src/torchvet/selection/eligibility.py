@@ -9,10 +9,9 @@ from torchvet.results.text import format_size
 from torchvet.results.vocabulary import MARGIN, UNMEASURED_DEFAULTS, Work
 from torchvet.selection.inventory import Device
 from torchvet.selection.rules import (
-    OF_KNOWN_OPERATORS,
     DeviceRules,
     Rule,
-    is_of_a_check,
+    is_excusable,
     tier_for,
     unpacking,
     work_in_words,
@@ -54,9 +53,8 @@ def objection(device: Device, rules: DeviceRules | None, job: Job) -> Standing |
     family = job.work.family if job.work else None
     prediction = _prediction(rules, job)
     defects = [rules.defects.get(tier)] if rules else []
-    # The defect of a basic check, or of known operators, does not touch a model that is known to be right.
     if rules and tier in rules.partial_tiers and prediction and prediction.verdict == "right":
-        defects = [one for one in defects if one and not (is_of_a_check(one) or one.startswith(OF_KNOWN_OPERATORS))]
+        defects = [one for one in defects if one and not is_excusable(one)]
     defects += [one.defect for one in ladders if (one.family, one.mode, one.precision) == (family, *job[:2])]
     if defect := next(filter(None, defects), None):
         return Standing("defect", f"has a reproduced defect: {defect}")

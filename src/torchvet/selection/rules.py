@@ -83,6 +83,12 @@ class DeviceRules:
     evidence: str = ""
     # The cost model, as `CostModel.packed` writes it.
     costs: str = ""
+    # The sizes of workloads that were timed and right, which clear saved defects. They are not stored.
+    right_rungs: list[str] = field(default_factory=list, compare=False)
+
+    @property
+    def identity(self) -> tuple[str, str, int]:
+        return self.machine, self.backend, self.device_index
 
 
 @dataclass
@@ -104,6 +110,11 @@ def unpacking(rules: DeviceRules) -> Iterator[None]:
 def is_of_a_check(defect: str) -> bool:
     """A check's id has "::" in it. Any other defect is a benchmark's."""
     return "::" in defect.partition("(")[0]
+
+
+def is_excusable(defect: str) -> bool:
+    """Whether it leaves alone a model that is known to be right: it is a check's, or one of known operators."""
+    return is_of_a_check(defect) or defect.startswith(OF_KNOWN_OPERATORS)
 
 
 def tier_for(mode: str, precision: str) -> str:
@@ -137,7 +148,9 @@ def read_rules(path: Path) -> Rules:
 def to_json(rules: Rules) -> str:
     from pydantic import TypeAdapter
 
-    fields = TypeAdapter(Rules).dump_python(rules, exclude_defaults=True)
+    fields = TypeAdapter(Rules).dump_python(
+        rules, exclude_defaults=True, exclude={"devices": {"__all__": {"right_rungs"}}}
+    )
     text = json.dumps(
         fields | {"digest": digest(torchvet.__version__, fields["devices"])}, indent=2, ensure_ascii=False
     )
