@@ -134,3 +134,26 @@ def test_what_the_first_step_without_dropout_cannot_show_fails_the_bench_and_the
     assert [(one["kind"], one["cause"]) for one in doctor.records("finding")] == [("divergence", "backend")], (
         doctor.output
     )
+
+
+NORMED = """
+import torch, torchvet
+
+def build():
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GroupNorm(2, 8))
+    return torchvet.Workload(model, [torch.randn(25, 8)], lambda model, batch: model(batch).exp().mean())
+"""
+# Each call of the optimizer is right, but it leaves the device's weights out.
+NO_UPDATE = """
+        step = torch.optim.SGD.step
+        torch.optim.SGD.step = lambda own: step(own) if own.param_groups[0]["params"][0].is_cpu else None
+"""
+
+
+@pytest.mark.parametrize(("more", "named"), [("", ["group_norm"]), (NO_UPDATE, [])], ids=["alone", "with another"])
+def test_the_bench_blames_a_wrong_layer_only_if_the_rest_of_the_step_is_right(project, more, named):
+    project.write("faulty.py", ADAPTER.format(operator="native_group_norm.default", answer="y[0] * 1.1, *y[1:]") + more)
+    project.write("job.py", NORMED)
+    run = project.torchvet("bench", "--backend=faulty.py", "--workload=job.py:build", "--out=out.jsonl")
+    [record] = run.records("bench")
+    assert (record["verdict"], record.get("wrong_operators", [])) == ("wrong", named), run.output

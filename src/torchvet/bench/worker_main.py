@@ -126,11 +126,14 @@ class _Rung:
         }
 
     def operators_behind(self, error: Mismatch) -> list[str]:
-        """Empty unless it is in float32, and each wrong kernel is one that only its own kind of layer calls."""
+        """Empty unless it is in float32, each wrong kernel serves one kind of layer alone, and all else is right."""
         kernels = set(error.kernels) if isinstance(error, WrongCalls) and not self._place.autocast else set()
         counted = self.facts.get("work", {}).get("calls", ())
         calls = [one for one in counted if one.kernel in kernels and one.kind in _OF_ONE_LAYER]
-        return sorted({one.operator for one in calls}) if kernels == {one.kernel for one in calls} else []
+        if not (self._reference and calls and kernels == {one.kernel for one in calls}):
+            return []
+        is_all = self._reference.is_right_once_corrected(self._backend, self._place)
+        return sorted({one.operator for one in calls}) if is_all else []
 
     @contextmanager
     def _on_the_cpu(self, doing: str) -> Iterator[None]:

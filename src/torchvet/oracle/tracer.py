@@ -176,6 +176,23 @@ class Tracer(Watcher):
         self._note(call, policy.judge(Observation(result, named, fetched, afterwards, set(), False, call)))
 
 
+class CorrectingTracer(Tracer):
+    """The step goes on with the CPU's result in place of a wrong one, so that one defect does not hide another."""
+
+    def _correct(self, result: Any, call: Call, tensors: list[Tensor]) -> Any:
+        policy = None if is_random(call) or call.function.is_view else self.policy_for(call)  # type: ignore[attr-defined]
+        is_a_download = isinstance(result, Tensor) and result.is_cpu
+        return self._from_the_cpu(policy, call, tensors, CPU if is_a_download else self._device) if policy else result
+
+    def _from_the_cpu(self, policy: CallPolicy, call: Call, tensors: list[Tensor], device: torch.device) -> Any:
+        native, originals = policy.native, dict(zip(call.names, tensors, strict=True))
+        for name in call.written | policy.changed:
+            originals[name].copy_(native.afterwards[name])
+        if native.returned and isinstance(native.result, Tensor):
+            return originals[min(native.returned)]
+        return tree_map_only(Tensor, lambda one: one.to(device), native.result)
+
+
 def is_random(call: Call) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(call.function, "tags", ())
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -18,7 +18,7 @@ from torchvet.errors import TorchvetError
 from torchvet.oracle.judge import Mismatch, Tensors, judge, require
 from torchvet.oracle.step_policy import GRADIENT, CoursePolicy, Rounding, WorkloadPolicy
 from torchvet.oracle.tolerance import arithmetic_of, float32_precision, tolerance
-from torchvet.oracle.tracer import Tracer
+from torchvet.oracle.tracer import CorrectingTracer, Tracer
 from torchvet.worker.link import tick
 from torchvet.workloads.batches import tensors_in
 from torchvet.workloads.same_draws import same_draws
@@ -69,10 +69,18 @@ class StepReference:
             call, wrong = tracer.first
             raise WrongCalls(f"{call}: {wrong.message}", [name.split(".")[1] for name in tracer.found])
 
-    def judge_step(self, backend: Backend, place: Place) -> None:
+    def is_right_once_corrected(self, backend: Backend, place: Place) -> bool:
+        """Whether the wrong calls are all that is wrong with the step."""
+        with suppress(Exception):
+            self.judge_step(backend, place, CorrectingTracer(backend))
+            return True
+        return False
+
+    def judge_step(self, backend: Backend, place: Place, tracer: Tracer | None = None) -> None:
         """Raise `Mismatch` unless the outputs, the loss, the gradients, the buffers and the update are the CPU's."""
         runner, precision = self._runner(place), float32_precision(backend)
-        seen = self._step(runner)
+        with tracer or nullcontext():
+            seen = self._step(runner)
         autocasts = seen.autocasts | self._autocasts | ({place.autocast} if place.autocast else set())
         dtypes = [torch.float32, *autocasts, *(one.dtype for one in _weights(runner.model).values())]
         coarsest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)

@@ -13,11 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map
 
 from torchvet.backend.contract import Backend
 from torchvet.backend.registry import Spec
-from torchvet.calls.call import CPU, OTHER_LAYOUTS, Call, Finding, LeftOut, Right, Wrong, made
+from torchvet.calls.call import OTHER_LAYOUTS, Call, Finding, LeftOut, Right, Wrong, made
 from torchvet.calls.copies import on_the_cpu
 from torchvet.calls.observation import observe
 from torchvet.calls.script import ScriptWriter
@@ -26,8 +26,7 @@ from torchvet.calls.signature import kind_of
 from torchvet.doctor.inside.sites import Site, Sites
 from torchvet.doctor.job_process import Blackbox
 from torchvet.errors import is_out_of_memory, is_refusal, one_line
-from torchvet.oracle.call_policy import CallPolicy
-from torchvet.oracle.tracer import Tracer, Watcher, is_random
+from torchvet.oracle.tracer import CorrectingTracer, Tracer, Watcher, is_random
 from torchvet.worker.link import Message, tick
 from torchvet.workloads.step import BACKWARD
 
@@ -58,7 +57,7 @@ class OperatorNotes(Watcher):
         return function(*args, **kwargs)
 
 
-class JobTracer(Tracer):
+class JobTracer(CorrectingTracer):
     """The CPU stands in for an operator that is wrong or missing, and a tensor on the wrong device is moved."""
 
     def __init__(
@@ -146,9 +145,7 @@ class JobTracer(Tracer):
 
     def _correct(self, result: Any, call: Call, tensors: list[Tensor]) -> Any:
         self.note_wrong(*self.found[call.operator], self._origin.site, self._origin.activity)
-        policy = None if is_random(call) or call.function.is_view else self.policy_for(call)  # type: ignore[attr-defined]
-        is_a_download = isinstance(result, Tensor) and result.is_cpu
-        return self._from_the_cpu(policy, call, tensors, CPU if is_a_download else self._device) if policy else result
+        return super()._correct(result, call, tensors)
 
     def _recover(self, error: Exception, call: Call | None, tensors: list[Tensor]) -> Any:
         if is_out_of_memory(error) or not (call and (policy := self.policy_for(call))):
@@ -157,14 +154,6 @@ class JobTracer(Tracer):
         result = self._from_the_cpu(policy, call, tensors, self._device)
         self._note_finding("missing" if is_refusal(error) else "raises", replace(self._origin, detail=one_line(error)))
         return result
-
-    def _from_the_cpu(self, policy: CallPolicy, call: Call, tensors: list[Tensor], device: torch.device) -> Any:
-        native, originals = policy.native, dict(zip(call.names, tensors, strict=True))
-        for name in call.written | policy.changed:
-            originals[name].copy_(native.afterwards[name])
-        if native.returned and isinstance(native.result, Tensor):
-            return originals[min(native.returned)]
-        return tree_map_only(Tensor, lambda one: one.to(device), native.result)
 
 
 class Rescue(TorchFunctionMode):
