@@ -51,8 +51,8 @@ CHECK = (
 BENCH = (
     Option(
         "workload",
-        "mlp, cnn, transformer and lstm (the default); dataloader, matmul, bandwidth, latency, upload, download; "
-        "or FILE.py:FUNC.",
+        "A built-in model (mlp, resnet18), a raw rate (matmul, upload), calls, hf:NAME or FILE.py:FUNC. "
+        "Default: calls, five small models and four real ones.",
         metavar="W",
         repeats=True,
     ),

@@ -50,7 +50,8 @@ def test_views_dropout_and_running_statistics_are_no_findings_on_a_device_that_b
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["my_model", "--backend=cpu"], "give it as FILE.py:FUNC"),
+        (["resnet81", "--backend=cpu"], "Did you mean resnet18?"),
+        (["matmul", "--backend=cpu"], "is no model"),
         (["absent.py:build", "--backend=cpu"], "does not exist"),
         (["job.py:build", "--backend=all"], "examines one device"),
     ],

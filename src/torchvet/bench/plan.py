@@ -205,11 +205,17 @@ def _checked(name: str) -> str:
         raise TorchvetError(
             f"unknown workload {name!r}.{hint} Give one of {', '.join(known)}, FILE.py:FUNC or hf:NAME."
         )
-    return job_file(name)
+    return _job_file(name)
 
 
-def job_file(name: str) -> str:
-    """A sound FILE.py:FUNC."""
+def checked_job(name: str) -> str:
+    """A model that is built in or on Hugging Face, or a sound FILE.py:FUNC."""
+    if (job := _checked(name)) in (CALLS, *_PRIMITIVE_SIZES):
+        raise TorchvetError(f"{job} is no model: only `torchvet bench` takes it")
+    return job
+
+
+def _job_file(name: str) -> str:
     file, _, function = name.rpartition(":")
     if name.lower().endswith(".py"):
         raise TorchvetError(f"workload {name}: name its function too, as in {name}:build")

@@ -87,7 +87,7 @@ def _by_backend(records: list[BackendRecord]) -> list[dict[str, Any]]:
 
 @click.command()
 @click.argument("backend", default="auto")
-@click.option("--workload", metavar="W", help="The job: FILE.py:FUNC, or a built-in model.")
+@click.option("--workload", metavar="W", help="The job: a built-in model, hf:NAME or FILE.py:FUNC.")
 @click.option("--size", type=click.IntRange(min=1), metavar="N", help="The workload's size.")
 @click.option("--mode", type=click.Choice(MODES), default=MODES[0], show_default=True)
 @click.option("--precision", type=click.Choice(PRECISIONS), default=PRECISIONS[0], show_default=True)
@@ -105,7 +105,7 @@ def select(
     as_json: bool,
 ) -> None:
     """Say which device select_device takes, and why. BACKEND is auto (the default), gpu or a name."""
-    from torchvet.bench.plan import Plan
+    from torchvet.bench.plan import checked_job
     from torchvet.bench.run import inspect
     from torchvet.selection.eligibility import Job
     from torchvet.selection.job_calls import calls_of_job, for_precision
@@ -115,7 +115,7 @@ def select(
 
     job, try_on = Job(mode, precision), None
     if workload:
-        [name] = Plan.of([workload]).workloads
+        name = checked_job(workload)
         sizing, work = inspect(name, size, mode, Limits.of(), step=False)
         calls = cache(lambda: for_precision(calls_of_job(name, size, mode, Limits.of()), precision))
         job = Job(mode, precision, work, work.memory, calls)

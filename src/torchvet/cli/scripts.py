@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from torchvet.bench.plan import is_named_model, job_file
+from torchvet.bench.plan import checked_job
 from torchvet.cli import options
 from torchvet.errors import TorchvetError
 from torchvet.launcher.script import Script
@@ -84,7 +84,7 @@ def doctor(
         if (precision, mode) != (PRECISIONS[0], MODES[0]):
             raise TorchvetError("--precision and --mode are for jobs: a script chooses those itself")
     else:
-        name = words[0] if is_named_model(words[0]) else job_file(words[0])
+        name = checked_job(words[0])
     chosen = Limits.of(**limits)
     require_results_path(out)
     [spec] = expand([backend], chosen, click.echo)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchvet.analysis.prediction import UPDATE
 from torchvet.bench.dry_run import dry_run
-from torchvet.bench.plan import Plan
+from torchvet.bench.plan import checked_job
 from torchvet.errors import TorchvetError
 from torchvet.results.cases import recorded_cases
 from torchvet.results.facts import HALVES
@@ -31,8 +31,7 @@ def calls_and_work(
     job: str, size: int | None, mode: str, limits: Limits, *, counts: bool
 ) -> tuple[dict[str, str], Work | str]:
     """With `counts` also the work of a step, or the reason why that is not known."""
-    [job] = Plan.of([job]).workloads
-    calls, work = dry_run(f"{__name__}:record", limits, job, size, mode, counts)
+    calls, work = dry_run(f"{__name__}:record", limits, checked_job(job), size, mode, counts)
     return calls, work if isinstance(work, str) else WorkFields(**work).as_work()
 
 

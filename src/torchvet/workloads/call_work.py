@@ -34,11 +34,12 @@ _KERNELS = {
     "dropout": "rand randn rand_like randn_like randint bernoulli normal uniform",
 }
 _KIND_OF_KERNEL = {kernel: kind for kind, kernels in _KERNELS.items() for kernel in kernels.split()}
+ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
+RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell")
 # Devices have one kernel for each of these functions, or each breaks it up in its own way.
 _WHOLE = {
-    **dict.fromkeys(("scaled_dot_product_attention", "multi_head_attention_forward"), "attention"),
-    **dict.fromkeys(("lstm", "lstm_cell"), "lstm"),
-    **dict.fromkeys(("gru", "gru_cell", "rnn_tanh", "rnn_relu", "rnn_tanh_cell", "rnn_relu_cell"), "gru"),
+    **dict.fromkeys(ATTENTION, "attention"),
+    **{name: "lstm" if name.startswith("lstm") else "gru" for name in RECURRENT},
     "dropout": "dropout",
 }
 _ELEMENTWISE = ("arithmetic", "function")

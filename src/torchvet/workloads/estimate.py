@@ -25,7 +25,7 @@ from torch.utils.flop_counter import flop_registry
 from torchvet.errors import one_line
 from torchvet.results.vocabulary import Family, Work
 from torchvet.workloads.batches import tensors_in
-from torchvet.workloads.call_work import CallCounter, storage_of
+from torchvet.workloads.call_work import ATTENTION, RECURRENT, CallCounter, storage_of
 from torchvet.workloads.workload import Workload, make_optimizer
 
 META, CPU = torch.device("meta"), torch.device("cpu")
@@ -34,8 +34,6 @@ _UPDATE_OPERATORS, _UPDATE_TRAFFIC = 8, 18
 # Weights, gradients and two moments.
 _COPIES_IN_TRAINING = 4
 _LOOK_UPS = ("embedding", "index", "index_select", "gather", "_embedding_bag")
-_ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
-_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell")
 
 
 class TooLargeToRun(Exception):
@@ -208,13 +206,13 @@ class _Layers(TorchFunctionMode):
         return result
 
     def _run(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
-        if name in _RECURRENT:
+        if name in RECURRENT:
             self.family, self.in_recurrence = "recurrent", True
             try:
                 return func(*args, **(kwargs or {}))
             finally:
                 self.in_recurrence = False
-        if name not in _ATTENTION:
+        if name not in ATTENTION:
             return func(*args, **(kwargs or {}))
         self.family = self.family or "attention"
         self._in_attention = True

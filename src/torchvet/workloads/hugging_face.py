@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchvet.errors import TorchvetError
+from torchvet.extras import framework
 from torchvet.workloads.batches import tensors_in
 from torchvet.workloads.generation import generating
 from torchvet.workloads.workload import Workload
@@ -18,10 +19,7 @@ _DECODERS = ("CausalLM", "LMHeadModel")
 
 def load(name: str, size: int) -> Workload:
     """The batch has twice `size` samples. Code that comes with a model is never run."""
-    try:
-        import transformers
-    except ModuleNotFoundError as error:
-        raise TorchvetError("it needs transformers: pip install transformers") from error
+    transformers = framework("transformers", "transformers")
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     kinds = [getattr(transformers, one) for one in config.architectures or () if hasattr(transformers, one)]
     # Kernels from the Hub are code too, and serve only the devices that transformers knows.
