@@ -32,6 +32,10 @@ class TorchvetError(Exception):
     """Bad input: an unknown backend, a broken adapter file, an unreadable results file."""
 
 
+class OwnFault(Exception):
+    """torchvet's fault, not the backend's: the check's outcome is `error`."""
+
+
 class BackendUnavailable(TorchvetError):
     """The backend exists but cannot compute on this machine. This class itself means that its device is absent."""
 

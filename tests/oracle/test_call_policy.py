@@ -6,8 +6,10 @@ import torch
 from torchvet.calls import portable
 from torchvet.calls.call import CPU, Call
 from torchvet.calls.observation import observe
+from torchvet.calls.traits import why_undefined
 from torchvet.capabilities import Float32Precision
 from torchvet.oracle.call_policy import CallPolicy
+from torchvet.oracle.tracer import is_random
 
 aten = torch.ops.aten
 
@@ -94,3 +96,58 @@ def test_small_results_must_keep_their_digits(dtype, size, count):
 
 def test_the_first_of_equal_maxima_must_be_named_since_torch_promises_it():
     assert objection(aten.max.dim, torch.ones(2, 3), 1, device=lambda top, at: [top, at + 2]) == "output 1"
+
+
+def is_objected_to(call, name, change):
+    """`change` turns one of the CPU's answers into the device's."""
+    seen = observe(call, CPU)
+    seen.fetched[name] = change(seen.fetched[name])
+    return CallPolicy(call, Float32Precision).judge(seen)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_ties_may_share_a_gradient_in_any_way_that_keeps_its_sum(dtype):
+    rows = torch.randn(40, 1).to(dtype).repeat(1, 6).requires_grad_()
+    call = Call("sort", lambda x: x.sort().values, (rows,), mode="backward", upstream="contiguous")
+    assert not is_objected_to(call, "the gradient of x0", lambda gradient: gradient.flip(1))
+    for change in (torch.zeros_like, lambda one: one * torch.nan, lambda one: one.flip(0)):
+        assert is_objected_to(call, "the gradient of x0", change)
+    assert is_objected_to(call, "result 0", lambda values: values + torch.tensor([9, -9] * 3, dtype=dtype))
+
+
+def test_a_division_chooses_nothing():
+    call = Call("div.no_rounding_mode", lambda x: x / 2, (torch.ones(9, requires_grad=True),), mode="backward")
+    assert is_objected_to(call, "the gradient of x0", lambda gradient: gradient.flip(0))
+
+
+@pytest.mark.parametrize("function", [aten.triu.default, aten._to_copy.default, aten.t.default])
+def test_a_kernel_that_moves_data_keeps_an_infinity(function):
+    mask = torch.full((4, 4), -torch.inf)
+    assert objection(function, mask, device=lambda moved: [moved * 0])
+    assert not objection(aten.cumsum.default, mask, 0, device=lambda sums: [sums * 0])
+
+
+def test_the_notes_of_an_embedding_bag_are_the_backends_own():
+    inputs = torch.randn(9, 4), torch.arange(6), torch.tensor([0, 3])
+    function = aten._embedding_bag_forward_only.default
+    assert not objection(function, *inputs, device=lambda bags, *_: [bags])
+    assert objection(function, *inputs, device=lambda bags, *_: [bags + 1])
+
+
+@pytest.mark.parametrize(("error", "subject"), [(0, "output 1"), (100, "output 0")])
+def test_a_narrowed_index_hides_no_wrong_value(error, subject):
+    assert objection(aten.max.dim, torch.randn(4, 5), 1, device=lambda top, at: [top + error, at.int()]) == subject
+
+
+@pytest.mark.parametrize(("rate", "draws"), [(0.0, False), (0.1, True)])
+def test_attention_is_random_only_with_dropout(rate, draws):
+    function = aten._scaled_dot_product_flash_attention_for_cpu.default
+    assert is_random(Call(str(function), function, (*[torch.ones(1, 1, 2, 2)] * 3, rate))) == draws
+
+
+@pytest.mark.parametrize(
+    ("rows", "value", "is_open"), [([0, 0], torch.ones(2), True), ([0, 1], torch.ones(2), False), ([0, 0], 1, False)]
+)
+def test_two_writes_to_one_element_have_no_right_answer(rows, value, is_open):
+    call = Call("__setitem__", torch.Tensor.__setitem__, (torch.zeros(3), torch.tensor(rows), value))
+    assert bool(why_undefined(call)) == is_open

@@ -6,8 +6,9 @@ from torch.nn import functional
 
 import torchvet
 from torchvet.capabilities import Float32Precision
+from torchvet.errors import OwnFault
 from torchvet.oracle.assertions import Oracle
-from torchvet.oracle.judge import Mismatch, OwnFault
+from torchvet.oracle.judge import Mismatch
 from torchvet.testing.subcases import forward_and_backward
 from torchvet.workloads.models import MODELS, loss_and_gradients
 

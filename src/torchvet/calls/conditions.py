@@ -35,7 +35,7 @@ def signature(failure: Failure) -> tuple[str, str]:
 
 
 class Search:
-    """A change under which the call still fails is kept. One that mends it names a condition."""
+    """A change is kept if the call still fails. If it then passes, what the change removed is a condition."""
 
     def __init__(self, call: Call, failure: Failure, judge: Callable[[Call], Finding]) -> None:
         self.call, self.failure, self._judge = call, failure, judge

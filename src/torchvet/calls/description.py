@@ -21,6 +21,7 @@ NORMAL: Values = ("normal_values", 1.0, 0.0)
 # Smaller values, or their products, would be denormal, and sound devices may flush those.
 _LEAST_HALF, _LEAST = 1e-3, 1e-15
 INDEX_DTYPES = (torch.int64, torch.int32)
+_IN_PLACE = ("__setitem__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__", "__ipow__")
 _BY_NAME = (torch.dtype, torch.memory_format, torch.layout)
 
 
@@ -72,8 +73,7 @@ class CallSpec:
 
     @property
     def is_in_place(self) -> bool:
-        is_named_so = self.path.endswith(("_", "__setitem__")) and not self.path.endswith("__")
-        is_named_so |= self.path.endswith(("__setitem__", "__iand__", "__ior__"))
+        is_named_so = self.path.endswith(_IN_PLACE) or (self.path.endswith("_") and not self.path.endswith("__"))
         return (is_named_so or bool(self.kwargs.get("inplace"))) and isinstance((*self.args, None)[0], TensorSpec)
 
     def with_tensors(self, change: Callable[[TensorSpec], TensorSpec]) -> CallSpec:

@@ -104,7 +104,7 @@ def _observe(
         result = kwargs["out"] if call.mode == "out" else args[0] if call.mode == "in_place" else result
         outputs = portable.leaves(result)
         returned = {name for name, tensor in watched.items() if any(tensor is output for output in outputs)}
-        if traits.has_one_answer(call):
+        if traits.defines_only_its_first_output(call):
             outputs = outputs[:1]
         if call.mode == "backward":
             if invariant := invariant_of(call):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# Of a random operator on the device.
+# How many times a random operator runs on the device.
 DRAWS = 32
 
 

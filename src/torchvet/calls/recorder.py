@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils._pytree import tree_leaves, tree_map
 
 from torchvet.calls.call import CPU
+from torchvet.calls.copies import names_device
 from torchvet.calls.description import INDEX_DTYPES, NORMAL, CallSpec, TensorSpec, Values, view_from_strides
 
 # They compute nothing, or are about autograd's own state.
@@ -119,8 +120,7 @@ class Recorder(TorchFunctionMode):
                 return slice(*(one if one is None else int(one) for one in (leaf.start, leaf.stop, leaf.step)))
             if isinstance(leaf, torch.Size):
                 return tuple(leaf)
-            is_the_device = isinstance(leaf, torch.device | str) and str(leaf).partition(":")[0] == self._device.type
-            return "cpu" if is_the_device else leaf
+            return "cpu" if names_device(leaf, self._device) else leaf
 
         described_args, described_kwargs = tree_map(described, (args, kwargs))
         return described_args, described_kwargs

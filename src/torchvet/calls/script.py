@@ -126,7 +126,7 @@ def _run(call: Call, wrong: Wrong) -> Iterator[str]:
         yield f'with torch.autocast(torch.device(device).type, {call.autocast}, enabled=device != "cpu"):'
     yield from ("    " * bool(call.autocast) + line for line in call_lines(call, names))
     result = {"out": call.kwargs.get("out"), "in_place": call.args and call.args[0]}.get(call.mode)
-    first = "[:1]" if traits.has_one_answer(call) else ""
+    first = "[:1]" if traits.defines_only_its_first_output(call) else ""
     written = "result" if result is None else literal(result, names)
     if call.mode != "backward" and not invariant and wrong.kind in ("values", "distribution") and _is_plain(call):
         yield f"return {written if wrong.subject == 'the result' else wrong.subject.split()[0]}.cpu()"

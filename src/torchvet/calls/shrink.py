@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchvet.calls import traits
 from torchvet.calls.call import Call, Finding, Wrong, recipe_of, remade
+from torchvet.results.symptoms import error_words
 
 # A backend that compiles pays for each new shape.
 _MOST_ATTEMPTS = 30
@@ -32,7 +33,7 @@ def shrink(call: Call, wrong: Wrong, judge: Callable[[Call], Finding]) -> tuple[
 
 def _signature(wrong: Wrong) -> tuple[str, str]:
     """An error's words stay the same, while its numbers change with the sizes."""
-    words = "".join(filter(str.isalpha, wrong.message))[:60] if wrong.kind in ("raises", "accepts") else ""
+    words = error_words(wrong.message) if wrong.kind in ("raises", "accepts") else ""
     return wrong.kind, words or wrong.subject
 
 

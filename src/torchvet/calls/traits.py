@@ -19,7 +19,7 @@ _FIRST_OUTPUT_ONLY = frozenset(
     }
 )
 _FIRST_OUTPUT_OF_OVERLOADS = re.compile(
-    r"^aten\..*((batch|layer|group|rms)_norm(?!_backward)|(_forward|embedding_bag|ctc_loss|rnn_layer)\b)"
+    r"^aten\..*((batch|layer|group|rms)_norm(?!_backward)|(_forward(_only)?|embedding_bag|ctc_loss|rnn_layer)\b)"
 )
 # For operators that a model calls: OpInfo's entry that has the same freedom in its answer.
 _ENTRIES = {
@@ -33,7 +33,12 @@ _ENTRIES = {
 # Their results are a step away from their inputs, or from each other.
 EXACT = frozenset({"nextafter"})
 # The gradient goes to whichever of several equal elements was chosen.
-_CHOOSERS = ("sort", "topk", "kthvalue", "median", "mode", "cummax", "cummin", "quantile", "max_pool", "embedding_bag")
+_CHOOSERS = re.compile(r"sort|topk|kthvalue|median|\bmode\b|cummax|cummin|quantile|max_pool|embedding_bag")
+# These kernels compute nothing, so an infinity must stay that very infinity.
+_MOVES_DATA = re.compile(
+    r"aten\._?(clone|copy|to_copy|cat|stack|repeat|flip|roll|tri[lu]|\w*pad(_nd|\dd)|index|index_select|gather|embedding"
+    r"|masked_(fill|select)|fill|(new_)?full(_like)?|unsafe_view)_?\."
+)
 # Their inputs must meet conditions that torch does not verify, so changing them could crash the CPU or mean nothing.
 _DELICATE = re.compile(
     r"^(linalg\.|lu|_[^_]|torch\.|sparse\.|native_|as_strided|hist|qr|ormqr|geqrf)|cholesky|svd|pca|_solve|inverse|logdet"
@@ -96,6 +101,12 @@ def is_sum(operator: str) -> bool:
     return bool(_SUMS.fullmatch(operator))
 
 
+def may_sum(call: Call) -> bool:
+    """Whether it is a kernel in which infinities may meet, as when a scaled step overflows."""
+    moves_data = getattr(call.function, "is_view", False) or _MOVES_DATA.match(call.operator)
+    return call.operator.startswith("aten.") and not (call.elementwise or moves_data)
+
+
 def sums_products(operator: str) -> bool:
     return bool(_PRODUCTS.match(operator))
 
@@ -105,7 +116,7 @@ def is_product(operator: str) -> bool:
     return sums_products(operator) or bool(_CHAINS_OF_PRODUCTS.match(operator))
 
 
-def has_one_answer(call: Call) -> bool:
+def defines_only_its_first_output(call: Call) -> bool:
     if _FIRST_OUTPUT_OF_OVERLOADS.search(call.operator):
         return True
     # C leaves the exponent of NaN and of infinities open.
@@ -114,7 +125,7 @@ def has_one_answer(call: Call) -> bool:
 
 def follows_a_choice(call: Call) -> bool:
     is_gradient = call.mode == "backward" or call.operator.endswith("_backward")
-    if not (is_gradient and any(part in call.operator for part in _CHOOSERS)):
+    if not (is_gradient and _CHOOSERS.search(call.operator)):
         return False
     recipe = recipe_of(call.tensors[0])
     return not (recipe and recipe.function == "untied_values")
@@ -163,7 +174,7 @@ def why_undefined(call: Call) -> str:
         return "turning a negative float into an unsigned integer is undefined"
     if call.operator.startswith(("linspace", "logspace")) and target and not is_inexact(target):
         return "torch does not define how the steps are rounded to integers"
-    if call.kwargs.get("include_last_offset"):
+    if call.kwargs.get("include_last_offset") and call.kwargs.get("offsets") is not None:
         indices = next(one for one in call.args if not one.is_floating_point())
         if int(call.kwargs["offsets"][-1]) != len(indices):
             return "the last offset must be the number of indices"
@@ -182,6 +193,10 @@ def why_optional(call: Call) -> str:
 
 def _writes_twice(call: Call) -> bool:
     entry = entry_of(call)
+    if entry == "__setitem__":
+        base, key, value = call.args
+        places = torch.arange(base.numel()).view(base.shape)[key]
+        return isinstance(value, torch.Tensor) and value.numel() > 1 and places.unique().numel() < places.numel()
     if entry not in ("scatter", "index_copy", "index_put", "put") or "reduce" in call.kwargs:
         return False
     base, *rest = call.args

@@ -16,9 +16,9 @@ from torchvet.backend.capabilities import Float32Precision
 from torchvet.backend.contract import Backend
 from torchvet.calls.call import CPU, Wrong
 from torchvet.calls.observation import plain_attention
-from torchvet.errors import one_line
+from torchvet.errors import OwnFault, one_line
 from torchvet.oracle.fused_encoder import TanhGelu
-from torchvet.oracle.judge import Mismatch, OwnFault, Policy, Tensors, judge, require, widen
+from torchvet.oracle.judge import Mismatch, Policy, Tensors, judge, require, widen
 from torchvet.oracle.step_policy import Rounding, StepPolicy
 from torchvet.oracle.tolerance import Arithmetic, float32_precision
 from torchvet.worker.cpu_reference import on_cpu

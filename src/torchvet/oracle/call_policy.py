@@ -16,7 +16,7 @@ from torchvet.calls import invariants, portable, traits
 from torchvet.calls.call import CPU, Call, Wrong, is_inexact, widest
 from torchvet.calls.observation import Observation, observe, observe_precisely, reference_of, widened
 from torchvet.oracle import fused_encoder
-from torchvet.oracle.judge import Policy, identical, judge, largest, sizes_of, widen, wrong_form
+from torchvet.oracle.judge import Policy, identical, is_narrowed, judge, largest, sizes_of, widen, wrong_form
 from torchvet.oracle.tolerance import Arithmetic, arithmetic_of, tolerance
 from torchvet.worker.cpu_reference import on_cpu
 
@@ -71,26 +71,30 @@ class CallPolicy(Policy):
         return {name: one.float() if one.dtype == self._autocast else one for name, one in found.items()}
 
     def judge(self, seen: Observation) -> Wrong | None:
-        if wrong := self.judge_form(seen):
+        if wrong := self.judge_form(seen, allows_narrowing=True):
             return wrong
         try:
             answers = self.answers(seen)
         except (RuntimeError, IndexError, AssertionError) as error:  # from an invariant
             return Wrong("values", f"its outputs are not valid: {error}".partition("\n")[0], next(iter(self.expected)))
         wrong = judge(answers, self)
+        if (not wrong or wrong.kind == "form") and (narrowed := self.judge_form(seen)):
+            return narrowed
         if wrong and self.call.function is fused_encoder.OPERATOR:
             other = CallPolicy(replace(self.call, function=fused_encoder.with_tanh_gelu), self._precision)
             return other.judge(seen) and wrong
         return wrong and replace(wrong, kind="values")
 
-    def judge_form(self, seen: Observation) -> Wrong | None:
+    def judge_form(self, seen: Observation, *, allows_narrowing: bool = False) -> Wrong | None:
         """All but the values: the outputs' number, dtypes and shapes, and that nothing else was written."""
         if len(seen.outputs) != len(self.native.outputs):
             return Wrong("count", f"there are {len(seen.outputs)} outputs, not {len(self.native.outputs)}")
         for name, output in seen.outputs.items():
+            expected = self.native.fetched[name]
             # A backend that builds graphs may promise one shape, and deliver another.
             for tensor in (output, seen.fetched[name]) if isinstance(output, Tensor) else (seen.fetched[name],):
-                if wrong := wrong_form(name, tensor, self.native.fetched[name], dtypes=not self._autocast):
+                is_excused = allows_narrowing and is_narrowed(tensor, expected)
+                if not is_excused and (wrong := wrong_form(name, tensor, expected, dtypes=not self._autocast)):
                     return wrong
         for name, values in seen.afterwards.items():
             if name not in self.changed and name not in self.native.returned:
@@ -167,7 +171,7 @@ class CallPolicy(Policy):
             return values == self.truth(name)
         call, cpu = self.call, widen(self.expected[name])
         is_sum = call.non_finite and not call.elementwise and traits.is_sum(call.operator)
-        is_sum |= call.operator.startswith("aten.") and not call.elementwise  # as when a scaled step overflows
+        is_sum |= traits.may_sum(call)
         is_open = ~cpu.isfinite() & ~values.isfinite() & (is_sum or values.is_complex())
         if self._autocast:  # as when a mask holds float32's least number
             is_open |= values.isinf() & (values == cpu.to(self._autocast))
@@ -184,10 +188,19 @@ class CallPolicy(Policy):
                 is_open |= operands[0 if call.operator == "__rmod__" else 1].isinf() & ~given_nan
         if (kink := traits.open_kink(call)) and name.startswith("the gradient"):
             is_open |= call.tensors[0].detach().abs() == kink
-        if traits.follows_a_choice(call) and cpu.shape == call.tensors[0].shape:
-            _, inverse, counts = call.tensors[0].detach().double().unique(return_inverse=True, return_counts=True)
-            is_open |= counts[inverse] > 1
+        is_gradient = call.mode != "backward" or name.startswith("the gradient")
+        if is_gradient and traits.follows_a_choice(call) and cpu.shape == call.tensors[0].shape:
+            is_open |= self._moved_among_ties(name, values)
         return is_open
+
+    def _moved_among_ties(self, name: str, values: Tensor) -> Tensor:
+        """Equal inputs may share their gradient in any way, but its sum must stay the same."""
+        _, groups, counts = self.call.tensors[0].detach().double().unique(return_inverse=True, return_counts=True)
+        cpu = widen(self.expected[name])
+        got, expected, sizes = (groups.flatten().bincount(widen(one).flatten()) for one in (values, cpu, cpu.abs()))
+        allowed = (self.tolerance(name, values.dtype, thorough=False) or 0.0) * (sizes + largest(cpu))
+        is_shared: Tensor = (counts > 1) & (((got - expected).abs() <= allowed) | ~expected.isfinite())
+        return is_shared[groups]
 
     def _rounded_to(self, name: str) -> torch.dtype | None:
         """The dtype whose rounding an answer has, or None if it must be exact."""

@@ -21,10 +21,6 @@ from torchvet.calls.call import Wrong, dtype_name, is_inexact, widest
 Tensors = Mapping[str, Tensor]
 
 
-class OwnFault(Exception):
-    """torchvet's fault, not the backend's: the check's outcome is `error`."""
-
-
 class Mismatch(AssertionError):
     """The device's answer is wrong."""
 
@@ -71,12 +67,16 @@ def judge(seen: Tensors, policy: Policy, *, dtypes: bool = True) -> Wrong | None
     for name, values in seen.items():
         expected = policy.expected[name]
         if wrong := wrong_form(name, values, expected, dtypes=dtypes):
-            # A narrowed int64 may only block a check, so it comes last and hides no wrong value.
-            if (values.dtype, expected.dtype, values.shape) != (torch.int32, torch.int64, expected.shape):
+            if not is_narrowed(values, expected):
                 return wrong
             narrowed = narrowed or wrong
     differing = (name for name, values in seen.items() if not identical(values, policy.expected[name]))
     return next(filter(None, (_wrong_values(name, seen[name], policy) for name in differing)), narrowed)
+
+
+def is_narrowed(values: Tensor, expected: Tensor) -> bool:
+    """An int64 that became int32 may only block a check. So that is said last, and hides no wrong value."""
+    return (values.dtype, expected.dtype, values.shape) == (torch.int32, torch.int64, expected.shape)
 
 
 def require(wrong: Wrong | None) -> None:

@@ -161,7 +161,7 @@ class Tracer(Watcher):
         ):
             self.unjudged[call.operator] += 1
             return
-        if traits.has_one_answer(call):
+        if traits.defines_only_its_first_output(call):
             # The other outputs are notes for the backward pass. The CPU's would misread any that are not like its own.
             if not all(map(_are_alike, map(portable.fetch, outputs[1:]), map(portable.fetch, theirs[1:]))):
                 self._with_own_notes.add(family)
@@ -194,7 +194,13 @@ class CorrectingTracer(Tracer):
 
 
 def is_random(call: Call) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(call.function, "tags", ())
+    if torch.Tag.nondeterministic_seeded not in getattr(call.function, "tags", ()):
+        return False
+    # Attention and recurrent kernels have that tag even when their dropout is off.
+    parameters = call.function._schema.arguments  # type: ignore[attr-defined]
+    given = dict(zip((one.name for one in parameters), call.args, strict=False)) | call.kwargs
+    rates = [given.get(one.name, one.default_value) for one in parameters if one.name in ("dropout_p", "dropout")]
+    return not rates or any(rates)
 
 
 def _are_alike(got: Tensor, cpu: Tensor) -> bool:
