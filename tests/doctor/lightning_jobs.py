@@ -1,5 +1,7 @@
 """LightningModules for the doctor."""
 
+from pathlib import Path
+
 import lightning
 import torch
 from torch import nn
@@ -53,3 +55,14 @@ def never_clears_its_outputs():
             pass
 
     return Forgetful(), loader(50), loader(4)
+
+
+def without_validation():
+    class Plain(Classifier):
+        validation_step = lightning.LightningModule.validation_step
+
+        def training_step(self, batch, batch_idx):
+            Path("has_run").touch()
+            return super().training_step(batch, batch_idx)
+
+    return Plain(), loader(50)

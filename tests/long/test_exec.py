@@ -87,7 +87,12 @@ def test_a_spawned_worker_can_import_the_script(project):
 
 @needs_sim
 def test_a_dtype_that_the_device_lacks_is_a_clear_error(project):
-    script = project.write("train.py", "import torch", "torch.ones(1).bfloat16()", "torch.ones(1).cuda().bfloat16()")
+    script = project.write(
+        "train.py",
+        "import torch",
+        "torch.ones(1).bfloat16().to(torch.ones(1).cuda())",
+        "torch.ones(1).cuda().bfloat16()",
+    )
     run = project.torchvet("exec", "--backend", "sim", "--", script, env={"TORCHVET_SIM_PROFILE": "dml"})
     assert run.status == 1 and "line 3" in run.output and "sim has no bfloat16" in run.output
 

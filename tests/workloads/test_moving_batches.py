@@ -1,4 +1,4 @@
-from collections import OrderedDict, UserDict, defaultdict, deque, namedtuple
+from collections import Counter, OrderedDict, UserDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass
 from types import MappingProxyType, SimpleNamespace
 
@@ -7,6 +7,7 @@ import torch
 
 import torchvet
 from torchvet.workloads.batches import stranded, tensors_in
+from torchvet.workloads.transfer import on_host
 
 META = torch.device("meta")
 Pair = namedtuple("Pair", "inputs labels")
@@ -77,3 +78,9 @@ def test_an_object_that_has_only_cuda_is_moved_and_stays_as_it_is():
 
     batch = Batch()
     assert torchvet.to_device(batch, torch.device("meta")).parts["x"].is_meta and batch.parts["x"].is_cpu
+
+
+def test_a_counter_keeps_its_counts():
+    """`MultiStepLR` keeps its milestones in one."""
+    assert on_host({"milestones": Counter([2])}) == {"milestones": {2: 1}}
+    assert torchvet.to_device(Counter("a"), META) == {"a": 1}

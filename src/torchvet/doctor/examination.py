@@ -17,6 +17,10 @@ _AGAIN = {
     False: "It did not happen again in a new process.",
     None: "Afterwards no new process could use the device.",
 }
+_NOT_COMPARED = {
+    "unjudged": "the CPU cannot run them, or has several right answers",
+    "random": "they may draw random numbers",
+}
 # Imports are slow on any device.
 _IMPORT_FACTOR = 6
 # A step that is merely large is no stall.
@@ -33,6 +37,7 @@ class Examination:
         # What could not be examined.
         self.notes: list[str] = []
         self.is_complete = True
+        self._not_compared: set[str] = set()
         self.device_times: list[float] = []
         self.cpu_times: list[float] = []
         # Of a step. None if the examination ended before that was known.
@@ -92,10 +97,10 @@ class Examination:
                 self.findings.append(finding)
 
     def _note_what_was_not_compared(self, comparison: Message) -> None:
-        if unjudged := ", ".join(comparison["unjudged"]):
-            self.notes.append(f"Not compared singly, as the CPU has no single answer to such a call: {unjudged}.")
-        if drawn := ", ".join(comparison["random"]):
-            self.notes.append(f"Not compared singly, as they may draw random numbers: {drawn}.")
+        for kind, reason in _NOT_COMPARED.items():
+            if new := [one for one in comparison[kind] if one not in self._not_compared]:
+                self._not_compared.update(new)
+                self.notes.append(f"These operators were not compared, because {reason}: {', '.join(new)}.")
 
     def _judge_growth(self, phase: str, growth: Message, loading: Message) -> None:
         if not phase.startswith("loading"):
@@ -121,8 +126,7 @@ class Examination:
         if twin and twin["not_finite"]:
             self.notes.append(f"The loss is not finite at step {twin['not_finite'][0]} on the CPU too.")
         else:
-            is_shown = twin and self._process.subject.precision == "float32"
-            self.findings.append(findings.non_finite_loss(step, "backend" if is_shown else "unknown"))
+            self.findings.append(findings.non_finite_loss(step, self._process.subject.precision, bool(twin)))
 
     def _slow_starts(self) -> Iterator[Finding]:
         """A first step may compute for long, as when it compiles. No part is blamed for a loaded machine."""
@@ -154,7 +158,7 @@ class Examination:
             raise
         if twins:
             self._refuse_bad_input(failure, twins)
-        cause: Cause = "backend" if not twins else "job" if twins.phase == failure.phase else "unknown"
+        cause: Cause = "backend" if not twins else "job" if failure.is_like(twins) else "unknown"
         stop = findings.stop(failure, cause)
         self.findings.append(stop)
         if failure.error and not twins and self._finds_the_obstacle(failure):

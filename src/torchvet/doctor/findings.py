@@ -65,7 +65,7 @@ def of_operators(comparison: Message, scripts: Mapping[str, str]) -> Iterator[Fi
 
 
 def _divergence(call: Message, script: str) -> Finding:
-    no_script = "No script shows it: called alone it is right, or its inputs are too large to write down."
+    no_script = "There is no reproducer: called alone the operator is right, or its inputs are too large to write down."
     return Finding(
         "divergence",
         _where(call),
@@ -91,10 +91,10 @@ def divergence_of_the_step(objection: str) -> Finding:
     )
 
 
-def non_finite_loss(step: int, cause: Cause) -> Finding:
-    evidence = [
-        "On the CPU, in float32, it stays finite." if cause == "backend" else "Float16 may be too narrow for it."
-    ]
+def non_finite_loss(step: int, precision: str, has_twin: bool) -> Finding:
+    cause: Cause = "backend" if has_twin and precision == "float32" else "unknown"
+    evidence = ["On the CPU, in float32, it stays finite." if has_twin else "On the CPU the job stops earlier."]
+    evidence += ["Float16 may be too narrow for it."] * (precision != "float32")
     remedy = "Do not trust this job's results on this device. `torch.autograd.detect_anomaly` may name the operator."
     return Finding("divergence", "training", cause, f"The loss is not finite at step {step}.", evidence, remedy, True)
 

@@ -14,7 +14,7 @@ from torchvet.worker.link import Message
 from torchvet.worker.worker import WorkerLost
 
 START = ("import", "first batch", "first step", "first validation batch", "first validation step")
-_NO_FALLBACK_SIGNAL = "The backend announces no fallbacks, so only torch's ready-made one would be seen."
+_NO_FALLBACK_SIGNAL = "The backend announces no fallbacks, so only torch's built-in CPU fallback would be seen."
 # For each mode, its phases and the loading of their data alone.
 _LOOPS = {
     "training": {"training": "loading train_data", "validation": "loading val_data"},
@@ -72,11 +72,12 @@ class JobExamination(Examination):
                 self._add_new(findings.of_operators(comparison, self._process.scripts))
             if comparison["error"]:
                 self._lacks(f"The comparison of operators ended early, on {comparison['error']}")
-            elif phase == "comparison" and not (obstacles or comparison["wrong"]):
+            elif not (obstacles or comparison["wrong"]):
                 self._note_what_was_not_compared(comparison)
-                self._compare_whole(must_be_judged=bool(comparison["unjudged"]))
+                if phase == "comparison":
+                    self._compare_whole(must_be_judged=bool(comparison["unjudged"]))
         except PhaseFailed as failure:
-            self._lacks(f"The {failure.phase} with the CPU did not finish: {failure.death or failure.error['summary']}")
+            self._lacks(f"The {failure.phase} with the CPU did not finish: {failure.reason}")
             return False
         return obstacles
 

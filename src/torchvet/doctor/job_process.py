@@ -1,8 +1,7 @@
-"""A job in a supervised worker, taken through its phases, and the black box that says what it was doing."""
+"""A job in a supervised worker, taken through its phases."""
 
 from __future__ import annotations
 
-import mmap
 import tempfile
 import time
 import traceback
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchvet.backend.registry import Spec
+from torchvet.doctor.blackbox import Whereabouts, create_blackbox, read_blackbox
 from torchvet.doctor.timeline import Timeline
 from torchvet.errors import TorchvetError, clipped, is_out_of_memory, is_refusal, one_line
 from torchvet.results.text import MOST_MESSAGE
@@ -19,40 +19,6 @@ from torchvet.worker.limits import Limits
 from torchvet.worker.link import Message, Request
 from torchvet.worker.supervisor import Died
 from torchvet.worker.worker import Worker, WorkerLost
-
-_SLOT = 128
-
-
-class Whereabouts(NamedTuple):
-    activity: str
-    operator: str
-
-
-class Blackbox:
-    """A mapped file: it is cheap to write at every operator, and it outlives the worker."""
-
-    def __init__(self, path: Path) -> None:
-        with path.open("r+b") as file:
-            self._map = mmap.mmap(file.fileno(), 2 * _SLOT)
-
-    def note_activity(self, activity: str) -> None:
-        self._map[:_SLOT] = _padded(activity)
-
-    def note_operator(self, operator: str) -> None:
-        self._map[_SLOT:] = _padded(operator)
-
-
-def _create_blackbox(path: Path) -> None:
-    path.write_bytes(_padded("") * 2)
-
-
-def _read_blackbox(path: Path) -> Whereabouts:
-    content = path.read_bytes()
-    return Whereabouts(*(part.decode(errors="replace").strip() for part in (content[:_SLOT], content[_SLOT:])))
-
-
-def _padded(text: str) -> bytes:
-    return text.encode()[:_SLOT].ljust(_SLOT)
 
 
 class Phase(NamedTuple):
@@ -96,6 +62,17 @@ class PhaseFailed(Exception):
     memory: list[tuple[float, int]]
     death: Died | None = None
     error: Message = field(default_factory=dict)
+
+    @property
+    def reason(self) -> str:
+        return str(self.death or self.error["summary"])
+
+    def is_like(self, other: PhaseFailed) -> bool:
+        """A crash or a hang on the device is not explained by an error that the CPU raises, unless memory ran out."""
+        is_same_kind = bool(self.death) == bool(other.death) or "memory" in (
+            one.error.get("cause") for one in (self, other)
+        )
+        return self.phase == other.phase and is_same_kind
 
 
 @dataclass
@@ -154,7 +131,7 @@ class JobProcess:
         if phase not in self.spans:
             self._say(phase)
         if self.worker.child is None:
-            _create_blackbox(self._blackbox)
+            create_blackbox(self._blackbox)
             self.timeline.restart()
         more: dict[str, Message] = {"loop": {"steps": self.subject.steps}, "start": {"cuts_epochs": self.cuts_epochs}}
         request = RunPhase(order | more.get(order["do"], {}))
@@ -191,4 +168,4 @@ class JobProcess:
 
     def _failure(self, phase: str, death: Died | None = None, error: Message | None = None) -> PhaseFailed:
         self.worker.kill()
-        return PhaseFailed(phase, _read_blackbox(self._blackbox), self.timeline.memory, death, error or {})
+        return PhaseFailed(phase, read_blackbox(self._blackbox), self.timeline.memory, death, error or {})

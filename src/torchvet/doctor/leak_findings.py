@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from torchvet.doctor.findings import Finding, curve
+from torchvet.memory.leak_rule import EXPLAINING_SHARE
 from torchvet.results.text import format_size
 from torchvet.results.vocabulary import Cause
 from torchvet.worker.link import Message
@@ -64,7 +65,7 @@ def prefetch(batch: Message, cap: int) -> Iterator[Finding]:
 def _leak(phase: str, gauge: Message, holders: list[Message], on_the_twin: Twin) -> Finding | None:
     rate = gauge["rate"]
     fitting = [one for one in holders if one["on_device"] or gauge["role"] == "main"]
-    if holder := next((one for one in fitting if one["graphs"] or one["bytes"] >= rate / 4), None):
+    if holder := next((one for one in fitting if one["graphs"] or one["bytes"] >= EXPLAINING_SHARE * rate), None):
         return _kept(phase, gauge, holder) if holder["graphs"] or rate >= _HARMLESS else None
     if phase.startswith("loading"):
         evidence = "It grows while batches are only loaded, with no model and no device."
@@ -83,7 +84,7 @@ def _leak(phase: str, gauge: Message, holders: list[Message], on_the_twin: Twin)
         kept = "tensors" if keeps_tensors else "objects"
         return _finding(phase, gauge, "job", kept, [evidence], f"Look for {kept} that outlive their step. {_AGGREGATE}")
     remedy = "Report it to the backend's makers. Until it is fixed, restart from checkpoints or use the CPU."
-    return _finding(phase, gauge, "backend", "backend", ["On the CPU the same steps do not grow so."], remedy)
+    return _finding(phase, gauge, "backend", "backend", ["On the CPU, memory does not grow in these steps."], remedy)
 
 
 def _kept(phase: str, gauge: Message, holder: Message) -> Finding:

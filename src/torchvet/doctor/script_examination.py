@@ -12,6 +12,7 @@ from torchvet.errors import TorchvetError
 from torchvet.worker.link import Message
 from torchvet.worker.worker import WorkerLost, with_output
 
+_OF_TORCH = ("aten.", "prim.", "prims.", "profiler.", "c10d.", "_c10d_functional.")
 _NO_FALLBACK_SIGNAL = "The backend announces no fallbacks, so none would be seen."
 
 
@@ -24,7 +25,7 @@ class ScriptExamination(Examination):
             if "seen" not in process.news:
                 raise
             if "is_compared" not in process.news:  # or only the search for a smaller reproducer has failed
-                self._lacks(f"The comparison of whole calls did not finish: {failure.death}")
+                self._lacks(f"The comparison of whole calls did not finish: {failure.reason}")
         finally:
             if comparison := process.news.get("comparison"):
                 self._add_new(findings.of_operators(comparison, process.scripts))
@@ -35,6 +36,9 @@ class ScriptExamination(Examination):
             self.findings += findings.fallbacks(seen["fallbacks"])
             self.notes += [_NO_FALLBACK_SIGNAL] * (not seen["fallbacks"]["has_signal"])
             self._note_what_was_not_compared({"unjudged": (), "random": process.news["comparison"]["random"]})
+            # Whole calls cover the kernels behind torch's functions, but not one that the script calls by itself.
+            if foreign := [one for one in process.news["comparison"]["unjudged"] if not one.startswith(_OF_TORCH)]:
+                self._lacks(f"The CPU cannot run {', '.join(foreign)}, so its results were not compared")
         for phase, growth in seen["phases"].items():
             self._judge_growth(phase, growth, {})
         self._say_what_was_seen(seen)

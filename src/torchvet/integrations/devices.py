@@ -89,7 +89,7 @@ def _counted(backend: Backend, devices: Any, named: int | None) -> list[int]:
     if count > 1 and backend.device().type == "cpu":
         return [0] * int(count)  # as in Lightning, processes share the CPU
     if not 1 <= count <= present:
-        raise TorchvetError(f"devices={devices!r} cannot be had: this machine has {_present(backend)}")
+        raise TorchvetError(f"devices={devices!r} is not available: this machine has {_present(backend)}")
     return list(range(count))
 
 

@@ -78,7 +78,8 @@ class Redirection(Redirect):
         """On DirectML they would end the process without a word."""
         given = [*args, *kwargs.values()]
         dtypes = [_CASTS.get(function), *(one for one in given if isinstance(one, torch.dtype))]
-        dtypes += [args[0].dtype] if function is Tensor.to else []
+        # `x.to(other)` takes the other tensor's dtype.
+        dtypes += [one.dtype for one in reversed(given) if function is Tensor.to and isinstance(one, Tensor)]
         dtype = next(filter(None, dtypes), None)
         if dtype and dtype_name(dtype) in self._absent:
             targets = [one for one in given if isinstance(one, str | torch.device)]

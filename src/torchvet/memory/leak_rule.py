@@ -18,6 +18,8 @@ _READINGS_IN_A_WINDOW = 10
 _WIDEST_SPACING = 20
 # A run is cut into this many stretches, of which the first is warm-up.
 STRETCHES = 6
+# Variables explain a leak if they grow by this share of its rate.
+EXPLAINING_SHARE = 0.25
 
 
 @dataclass
@@ -27,7 +29,7 @@ class Gauge:
     read: Callable[[], int]
     # Lasting growth above this, for each step, is a leak.
     threshold: float
-    # Lasting growth above this in all ends the run at once, before it harms the machine.
+    # Lasting growth above this in all ends the run early, once there are enough readings to call it a leak.
     budget: float
     # Pairs of the steps done and the value, evenly spaced.
     readings: list[tuple[int, int]] = field(default_factory=list)

@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import nn
 
+from torchvet.calls.call import CPU
 from torchvet.errors import TorchvetError, one_line
 from torchvet.selection.eligibility import Job
 from torchvet.selection.job_calls import for_precision
@@ -18,7 +19,6 @@ from torchvet.selection.measurement import trial
 from torchvet.selection.select import Trial
 from torchvet.selection.step_calls import step_calls
 from torchvet.workloads.estimate import (
-    CPU,
     META,
     TooLargeToRun,
     estimate,

@@ -41,7 +41,8 @@ def to_device(batch: Any, device: torch.device) -> Any:
         return twin
     if isinstance(batch, Mapping):
         mapping = copy.copy(batch) if isinstance(batch, dict) else {}
-        mapping.update({key: to_device(value, device) for key, value in batch.items()})
+        for key, value in batch.items():  # a Counter's `update` would add
+            mapping[key] = to_device(value, device)
         return _like(batch, mapping)
     if isinstance(batch, list | tuple | deque):
         items = [to_device(item, device) for item in batch]

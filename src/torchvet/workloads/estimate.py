@@ -22,13 +22,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import flop_registry
 
+from torchvet.calls.call import CPU
 from torchvet.errors import one_line
 from torchvet.results.vocabulary import Family, Work
 from torchvet.workloads.batches import tensors_in
 from torchvet.workloads.call_work import ATTENTION, RECURRENT, CallCounter, storage_of
 from torchvet.workloads.workload import Workload, make_optimizer
 
-META, CPU = torch.device("meta"), torch.device("cpu")
+META = torch.device("meta")
 # An optimizer like Adam: its operators for each tensor, and how often they read or write its bytes.
 _UPDATE_OPERATORS, _UPDATE_TRAFFIC = 8, 18
 # Weights, gradients and two moments.

@@ -5,10 +5,8 @@ The models' activations are smooth: at a kink, a rounding difference would switc
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +14,6 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from torchvet.oracle.tolerance import Arithmetic
-from torchvet.worker.link import tick
 from torchvet.workloads.step import Place, StepRunner
 from torchvet.workloads.workload import Workload, adam
 
@@ -118,45 +115,6 @@ class Numbered(Dataset[tuple[Tensor, int]]):
         starts = range(0, self.length, size)
         samples = [[self[index] for index in range(start, min(start + size, self.length))] for start in starts]
         return [default_collate(batch) for batch in samples]
-
-
-class Fatal(Numbered):
-    """Its last sample ends the process that loads it, as the system does to one that runs out of memory."""
-
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        if index == self.length - 1:
-            os._exit(1)
-        return super().__getitem__(index)
-
-
-class Pair(NamedTuple):
-    inputs: Tensor
-    labels: Tensor
-
-
-@dataclass
-class Custom:
-    """A batch that a loader can pin only by asking it."""
-
-    inputs: Tensor
-    pin: Callable[[Tensor], Tensor] | None = None
-
-    def pin_memory(self) -> Custom:
-        return Custom(self.pin(self.inputs) if self.pin else self.inputs.pin_memory())
-
-
-def collate_nested(samples: list[tuple[Tensor, int]]) -> dict[str, Any]:
-    inputs, labels = default_collate(samples)
-    return {"pair": Pair(inputs, labels), "list": [inputs > 1, inputs.t()], "name": "text", "custom": Custom(inputs)}
-
-
-def upload_all(batches: Iterable[Iterable[Tensor]], device: torch.device) -> list[list[Tensor]]:
-    """Move each batch as a training loop does: without waiting, and dropping the host's copy at once."""
-    moved = []
-    for batch in batches:
-        moved.append([tensor.to(device, non_blocking=True) for tensor in batch])
-        tick()
-    return moved
 
 
 def _classifier(model: nn.Module, inputs: Tensor) -> Workload:

@@ -8,9 +8,10 @@ from typing import Any
 
 import cloudpickle
 
+from torchvet.calls.call import CPU
 from torchvet.errors import TorchvetError, one_line
 from torchvet.workloads.batches import to_device
-from torchvet.workloads.estimate import CPU, copy_to
+from torchvet.workloads.estimate import copy_to
 from torchvet.workloads.workload import Workload
 
 SUFFIX = ".workload"

@@ -78,7 +78,8 @@ def with_tensors(state: Any, change: Callable[[Any], Any], kinds: Any = Tensor) 
             return changed[id(part)]
         if isinstance(part, dict):
             twin = copy.copy(part)  # a state dict has its layers' versions in an attribute
-            twin.update({key: copied(value) for key, value in part.items()})
+            for key, value in part.items():  # a Counter's `update` would add
+                twin[key] = copied(value)
             return twin
         return type(part)(map(copied, part)) if type(part) in (list, tuple) else part
 

@@ -23,6 +23,13 @@ def test_a_lightning_module_that_keeps_its_outputs_leaks(project):
     assert finding["where"] == "validation, on the device" and "model.outputs gains 256 KB" in finding["evidence"]
 
 
+def test_inference_runs_a_lightning_module_that_has_no_validation(project):
+    pytest.importorskip("lightning")
+    options = ["--mode=inference", "--slow=60", "--steps=18"]
+    assert_healthy(examine(project, "without_validation", *options, backend="cpu", file="lightning_jobs.py"))
+    assert (project.folder / "has_run").exists()
+
+
 def test_the_job_of_the_docs_has_only_adams_fallback_on_lazy(project):
     source, _ = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8"), re.DOTALL

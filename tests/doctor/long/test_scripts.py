@@ -48,6 +48,14 @@ assert sorted(os.listdir("runs")) == ["last.pt", "new"]
 assert [one.name for one in Path("runs").glob("*.pt")] == ["last.pt"]
 torch.jit.script(nn.ReLU()).save("best.pt"); shutil.copy2("runs/last.pt", "best.pt"); torch.load("best.pt", mmap=True)
 os.symlink(os.path.abspath("kept"), f"link{epoch}"); torch.save(0, f"link{epoch}/model.pt")
+if not epoch:
+    import tempfile
+    os.remove("link0/removed.txt"); os.rename("link0/renamed.txt", "moved.txt")
+    os.link("linked.txt", "twin.txt"); Path("twin.txt").write_text("new")
+    os.symlink(os.path.abspath("linked.txt"), far := tempfile.mkdtemp() + "/link"); Path(far).write_text("new")
+    [os.unlink(name, dir_fd=folder) for _, _, names, folder in os.fwalk("walked") for name in names]
+    assert os.listdir("kept") == ["model.pt"] and not os.listdir("walked/inner")
+    torch.serialization.save(0, "linked.txt"); shutil.rmtree("runs/new"); os.mkdir("runs/new")
 os.chdir("runs/new"); Path("../../log.txt").read_text(); Path("note").write_text("new"); os.chdir("../..")
 """
 
@@ -70,7 +78,17 @@ def examine(project, *options, backend="sim", fault="", source=TRAINING, **chang
 
 def test_a_long_script_is_stopped_and_the_users_files_stay_as_they_were(project):
     files = {
-        project.write(name, "old"): b"old" for name in ("best.pt", "log.txt", "runs/old/model.pt", "kept/model.pt")
+        project.write(name, "old"): b"old"
+        for name in (
+            "best.pt",
+            "log.txt",
+            "runs/old/model.pt",
+            "kept/model.pt",
+            "kept/removed.txt",
+            "kept/renamed.txt",
+            "linked.txt",
+            "walked/inner/file",
+        )
     }
     run = examine(project, epoch=SAVING)
     assert_healthy(run)
@@ -186,3 +204,19 @@ def test_a_script_that_is_stopped_inside_autocast_is_healthy(project):
 def test_moving_a_model_to_a_device_that_makes_new_parameters_is_no_divergence(project):
     run = examine(project, backend="lazy", epoch="break")
     assert run.records("diagnosis") and "divergence" not in {one["kind"] for one in run.records("finding")}, run.output
+
+
+def test_a_kernel_that_the_cpu_cannot_run_is_named_and_gets_no_pass(project):
+    source = TRAINING.replace(
+        "torch.manual_seed(0)",
+        "library = torch.library.Library('vendor', 'DEF'); library.define('twice(Tensor x) -> Tensor')\n"
+        "library.impl('twice', lambda x: x * 3, 'PrivateUse1')",
+    )
+    run = examine(project, source=source, validation="torch.ops.vendor.twice(output)")
+    assert "The CPU cannot run vendor.twice" in run.output and not run.records("diagnosis")[0]["complete"]
+
+
+def test_a_crash_of_the_device_is_not_explained_by_a_later_error_on_the_cpu(project):
+    lines = "if step == 3 and not loss.is_cpu: os.abort()\nassert step < 9"
+    [finding] = examine(project, training=lines).records("finding")
+    assert (finding["kind"], finding["cause"]) == ("crash", "unknown")

@@ -17,7 +17,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from torchvet.memory.gauges import Gauges
-from torchvet.memory.leak_rule import follow
+from torchvet.memory.leak_rule import EXPLAINING_SHARE, follow
 from torchvet.worker.link import Message
 
 _MOST_WEIGHED = 32
@@ -175,7 +175,7 @@ def watch_growth(step: Callable[[], object], gauges: Gauges, census: Callable[[]
 def is_explained(gauges: Gauges, window: int, holders: list[Message]) -> bool:
     """Whether the holders account for all that leaks."""
     rates = [gauge.lasting_rate for role, gauge in gauges if role in ("main", "device") and gauge.leaks(window)]
-    return all(sum(holder["bytes"] for holder in holders) >= rate / 4 for rate in rates)
+    return all(sum(holder["bytes"] for holder in holders) >= EXPLAINING_SHARE * rate for rate in rates)
 
 
 def growth_of(gauges: Gauges, window: int, first: int, holders: list[Message], spans: list[Span]) -> Message:

@@ -41,7 +41,9 @@ def load_job(name: str) -> Job:
         if not (isinstance(module, nn.Module) and hasattr(module, "training_step")):
             kinds = "a torchvet.Workload, or a LightningModule with its loaders"
             raise TorchvetError(f"the function returns {type(module).__name__}, not {kinds}")
-        return Job(_as_workload(module, data), file.module, _validation_step, _end_epoch)
+        # Lightning's own `validation_step` does nothing, so inference would run no model.
+        validate = _validation_step if _overrides(module, "validation_step") else _training_step
+        return Job(_as_workload(module, data), file.module, validate, _end_epoch)
 
 
 def _as_workload(module: Any, data: list[Any]) -> Workload:
@@ -108,7 +110,7 @@ def _optimizer_like(module: Any) -> Callable[[Any], torch.optim.Optimizer]:
 
 
 class Stream:
-    """A generator that has run dry repeats its last batch."""
+    """Batches without end, epoch after epoch. A generator that has no more repeats its last batch."""
 
     def __init__(self, data: Iterable[Any], field: str, end_epoch: Callable[[], object]) -> None:
         self._data, self._field, self._end_epoch = data, field, end_epoch

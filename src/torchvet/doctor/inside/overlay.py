@@ -28,7 +28,7 @@ _READERS = ("stat", "lstat", "access", "readlink", "chdir", "listxattr", "getxat
 _CHANGERS = ("chmod", "utime", "truncate", "setxattr")
 # These go to the file from native code: each with the place and the keyword of its path.
 _NATIVE_WRITERS = {
-    "torch:save": (1, "f"),
+    **{f"torch{part}:save": (1, "f") for part in ("", ".serialization", ".export")},
     "torch.jit:ScriptModule.save": (1, "f"),
     "torch.jit:RecursiveScriptModule.save": (1, "f"),
     "safetensors.torch:save_file": (1, "filename"),
@@ -37,8 +37,7 @@ _NATIVE_WRITERS = {
     "tokenizers.models:Model.save": (1, "folder"),
 }
 _NATIVE_READERS = {
-    "torch:load": (0, "f"),
-    "torch.jit:load": (0, "f"),
+    **{f"torch{part}:load": (0, "f") for part in ("", ".serialization", ".export", ".jit")},
     **{f"safetensors{part}:safe_open": (0, "filename") for part in ("", ".torch", ".numpy")},
 }
 # The events that Python announces before it changes a file, and how many of their first arguments are paths.
@@ -48,6 +47,7 @@ _lstat, _open = os.lstat, builtins.open
 
 class Overlay:
     def __init__(self, scratch: Path) -> None:
+        scratch = scratch.resolve()
         self._root, self._temporary = scratch / "overlay", scratch / "temporary"
         self._temporary.mkdir(exist_ok=True)
         caches = [Path.home() / ".cache", *(os.environ[name] for name in _CACHES if os.environ.get(name))]
@@ -56,6 +56,8 @@ class Overlay:
         self._free = (_folder(scratch), *free, *map(_folder, ("/dev", "/proc", "/sys")))
         self._removed: set[str] = set()
         self._written: dict[str, None] = {}
+        # The path by which each descriptor was opened.
+        self._opened: dict[int, str] = {}
 
     @property
     def files(self) -> list[str]:
@@ -71,6 +73,7 @@ class Overlay:
             *((os, name, partial(_with_path, self._to_read, 0, "path")) for name in _READERS if hasattr(os, name)),
             *((os, name, partial(_with_path, self._to_change, 0, "path")) for name in _CHANGERS if hasattr(os, name)),
             *((os, name, partial(_with_path, self._to_name, 1, "dst")) for name in ("symlink", "link")),
+            (os, "link", partial(_with_path, self._to_change, 0, "src")),  # both names share one file
             *((os, name, self._remove) for name in ("remove", "unlink", "rmdir")),
             *((os, name, self._rename) for name in ("rename", "replace")),
             (shutil, "rmtree", self._remove),
@@ -85,9 +88,19 @@ class Overlay:
                 if find_spec(path.partition(".")[0].partition(":")[0]):
                     wrappers.append((pkgutil.resolve_name(owner), name, partial(_with_path, change, *place)))
         for owner, name, wrapper in wrappers:
-            patches.wrap(owner, name, partial(_unless_relative_to_a_folder, wrapper))
+            patches.wrap(owner, name, partial(self._with_whole_paths, wrapper, name == "symlink"))
         sys.addaudithook(self._refuse_other_changes)
         patches.call_when_spawned(_install_again, self._root.parent)
+
+    def _with_whole_paths(self, wrapper: Any, is_symlink: bool, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A path may be given relative to an open folder, as in `os.fwalk`."""
+        given = list(args)
+        for keyword, place in (("dir_fd", int(is_symlink)), ("src_dir_fd", 0), ("dst_dir_fd", 1)):
+            if (folder := kwargs.pop(keyword, None)) is not None:
+                if folder not in self._opened or place >= len(given):
+                    raise PermissionError(errno.EACCES, "torchvet doctor cannot tell which folder this is")
+                given[place] = str(Path(self._opened[folder], os.fsdecode(given[place])))
+        return wrapper(original, *given, **kwargs)
 
     def _protected(self, path: Any) -> str:
         """The absolute path, or nothing if it may be written."""
@@ -112,12 +125,16 @@ class Overlay:
         is_new = _kind(mirror) and not (_kind(mirror) == stat.S_IFDIR and _kind(full))
         return mirror if is_new or is_removed else path if _folder(path) == _folder(full) else full
 
-    def _to_write(self, path: Any, *, keeps: bool = False, follows: bool = True) -> Any:
-        if not (full := self._protected(path)):
+    def _resolved(self, path: Any, *, follows: bool) -> Any:
+        """A link that the script has made may lead to the user's files, even from a temporary folder."""
+        is_in_scratch = isinstance(path, str | os.PathLike) and _folder(path).startswith(self._free[0])
+        if not (full := self._protected(path) or (is_in_scratch and _folder(path)[:-1])):
             return path
-        # A link that the script has made may lead to the user's files.
         real = Path(full).resolve() if follows else Path(full).parent.resolve() / Path(full).name
-        if not (full := self._protected(real)):
+        return path if str(real) == full else str(real)
+
+    def _to_write(self, path: Any, *, keeps: bool = False, follows: bool = True) -> Any:
+        if not (full := self._protected(real := self._resolved(path, follows=follows))):
             return real
         if not Path(full).parent.is_dir():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
@@ -144,8 +161,10 @@ class Overlay:
         return original(file, mode, *args, **kwargs)
 
     def _open_descriptor(self, original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-        path = self._to_write(path, keeps=not flags & os.O_TRUNC) if flags & _WRITING else self._to_read(path)
-        return original(path, flags, *args, **kwargs)
+        mapped = self._to_write(path, keeps=not flags & os.O_TRUNC) if flags & _WRITING else self._to_read(path)
+        descriptor = original(mapped, flags, *args, **kwargs)
+        self._opened[descriptor] = self._protected(path) or _folder(os.fsdecode(path))
+        return descriptor
 
     def _make_folder(self, original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
         current = self._to_read(path)
@@ -166,7 +185,7 @@ class Overlay:
         return [one.name for one in os.scandir(path)] if self._protected(path) else original(path)
 
     def _remove(self, original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
-        if not (full := self._protected(path)):
+        if not (full := self._protected(path := self._resolved(path, follows=False))):
             original(path, *args, **kwargs)
             return
         if _kind(self._mirror(full)) or not _kind(self._to_read(full)):
@@ -174,7 +193,7 @@ class Overlay:
         self._removed.add(_folder(full))
 
     def _rename(self, original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
-        if full := self._protected(src):
+        if full := self._protected(src := self._resolved(src, follows=False)):
             if Path(full).is_dir() and self._to_read(full) == full:
                 shutil.copytree(full, self._mirror(full), dirs_exist_ok=True, copy_function=self._copy_if_old)
             src = self._to_write(src, keeps=True, follows=False)
@@ -231,10 +250,3 @@ def _with_path(change: Callable[[Any], Any], place: int, name: str, original: An
     if len(args) > place:
         return original(*args[:place], change(args[place]), *args[place + 1 :], **kwargs)
     return original(*args, **kwargs | ({name: change(kwargs[name])} if name in kwargs else {}))
-
-
-def _unless_relative_to_a_folder(wrapper: Callable[..., Any], original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Such a folder was opened by a path that has been mapped."""
-    if any(value is not None for name, value in kwargs.items() if name.endswith("dir_fd")):
-        return original(*args, **kwargs)
-    return wrapper(original, *args, **kwargs)

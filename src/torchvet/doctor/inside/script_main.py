@@ -1,4 +1,4 @@
-"""A script under the doctor's eyes, in a worker."""
+"""In the worker: running a script and examining it."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from torchvet.backend.registry import Spec
 from torchvet.calls.call import CPU
 from torchvet.calls.script import ScriptWriter
 from torchvet.calls.sources import is_users
+from torchvet.doctor.blackbox import Blackbox
 from torchvet.doctor.inside.growth import WINDOWS, name_of
 from torchvet.doctor.inside.overlay import Overlay
 from torchvet.doctor.inside.script_phase import ScriptPhase, variables
@@ -29,7 +30,7 @@ from torchvet.doctor.inside.script_steps import BETWEEN, FORWARD, StepFinder
 from torchvet.doctor.inside.sites import Sites, quoted
 from torchvet.doctor.inside.tracer import JobTracer, OperatorNotes, Rescue, scripts
 from torchvet.doctor.inside.whole_calls import WholeCalls
-from torchvet.doctor.job_process import Blackbox, error_message
+from torchvet.doctor.job_process import error_message
 from torchvet.errors import TorchvetError
 from torchvet.extras import keep_frameworks_off_the_device
 from torchvet.launcher.redirection import redirect

@@ -18,6 +18,7 @@ from torchvet.doctor.inside.growth import WINDOWS, Census, Span, growth_of, is_e
 from torchvet.doctor.inside.script_steps import outer_frames
 from torchvet.doctor.inside.sites import quoted
 from torchvet.memory.gauges import computing_gauges, loading_gauges
+from torchvet.memory.leak_rule import EXPLAINING_SHARE
 from torchvet.worker.link import Message
 
 # Of an unbroken run of steps. A total that starts again at each epoch grows only within one.
@@ -67,7 +68,7 @@ class ScriptPhase:
         found = growth_of(self._gauges, self._window, 0, self._holders, self._spans or [(0.0, 0.0)])
         if is_short := self.steps < self._enough:
             for gauge in found["gauges"]:  # a cache has had no time to fill
-                gauge["leaks"] &= sum(holder["bytes"] for holder in self._holders) >= gauge["rate"] / 4
+                gauge["leaks"] &= sum(holder["bytes"] for holder in self._holders) >= EXPLAINING_SHARE * gauge["rate"]
         return found | {"not_finite": self.not_finite[:1], "longest_list": self._longest_list, "is_short": is_short}
 
     @property

@@ -23,8 +23,8 @@ from torchvet.calls.observation import observe
 from torchvet.calls.script import ScriptWriter
 from torchvet.calls.shrink import shrink
 from torchvet.calls.signature import kind_of
+from torchvet.doctor.blackbox import Blackbox
 from torchvet.doctor.inside.sites import Site, Sites
-from torchvet.doctor.job_process import Blackbox
 from torchvet.errors import is_out_of_memory, is_refusal, one_line
 from torchvet.oracle.tracer import CorrectingTracer, Tracer, Watcher, is_random
 from torchvet.worker.link import Message, tick
@@ -171,7 +171,7 @@ class Rescue(TorchFunctionMode):
 
 
 def scripts(backend: Backend, spec: Spec, call: Call) -> Iterator[str]:
-    """Each better than the last, since a raw kernel may crash on a smaller call. None if it is right when alone."""
+    """Yield ever smaller reproducers, since a kernel may crash on the next. A call that is right alone has none."""
     if is_random(call):
         return
     tracer, writer = Tracer(backend), ScriptWriter(backend, spec)

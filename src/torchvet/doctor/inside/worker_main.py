@@ -18,11 +18,12 @@ from torchvet.backend.contract import Backend
 from torchvet.backend.registry import Spec
 from torchvet.calls.call import Call
 from torchvet.calls.signature import kind_of
+from torchvet.doctor.blackbox import Blackbox
 from torchvet.doctor.inside.growth import Census, name_of, named_objects, watch_growth
 from torchvet.doctor.inside.job import Job, Stream, load_job
 from torchvet.doctor.inside.sites import Sites
 from torchvet.doctor.inside.tracer import JobTracer, OperatorNotes, Rescue, scripts
-from torchvet.doctor.job_process import Blackbox, RunPhase, error_message
+from torchvet.doctor.job_process import RunPhase, error_message
 from torchvet.errors import TorchvetError, is_refusal, one_line
 from torchvet.memory.gauges import computing_gauges, loading_gauges
 from torchvet.oracle.judge import Mismatch
@@ -272,7 +273,7 @@ class _Worker:
         return training and (not self._trains or bool(outputs[0].cpu().isfinite().all()))
 
     def _fails_only_if_watched(self, training: bool) -> bool:
-        """Then neither the job nor the backend is to blame."""
+        """Whether the step fails under our dispatch mode and works without it, which is no one's defect."""
 
         def fails(watcher: AbstractContextManager[object]) -> bool:
             torch.compiler.reset()  # it remembers what it could not compile under a dispatch mode
