@@ -5,12 +5,10 @@ TORCHVET_TORCH sets the torch to install, such as "torch==2.4.1", and TORCHVET_T
 
 from __future__ import annotations
 
-import io
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import time
 from pathlib import Path
 
@@ -347,16 +345,10 @@ def matrix(session: nox.Session) -> None:
     if session.posargs:
         install_without_torch(session)
     results = session.posargs or [measure_published_backends(session)]
-    with tarfile.open("reports/results.tar.xz", "w:xz") as archive:  # for `predict` and `exec` without the hardware
-        for file in sorted(
-            one for path in map(Path, results) for one in (*path.rglob("*.jsonl"), path) if one.is_file()
-        ):
-            entry = tarfile.TarInfo(file.name)  # without the user's name
-            entry.size = file.stat().st_size
-            archive.addfile(entry, io.BytesIO(file.read_bytes()))
     formats = [f"--format={name}" for name in ("html", "markdown", "badges")]
     expected = [f"--expect={name}" for name in PUBLISHED]
     session.run("python", "-m", "torchvet", "report", "--out=reports", *formats, *expected, *results)
+    session.run("python", "scripts/pack_results.py", "reports/results.tar.xz", *results)
 
 
 def measure_published_backends(session: nox.Session) -> str:

@@ -11,8 +11,8 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from torchvet.checks import requires, unsupported
-from torchvet.errors import one_line
-from torchvet.oracle.judge import Mismatch, OwnFault
+from torchvet.errors import OwnFault, one_line
+from torchvet.oracle.judge import Mismatch
 from torchvet.testing.blockers import obstacle
 from torchvet.testing.layers import Called, both_passes, check_together, compare_layers, for_each_group, layers_of
 from torchvet.testing.samples import assert_products_are_in

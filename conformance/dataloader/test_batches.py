@@ -9,9 +9,10 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from torchvet.checks import level, tick
+from torchvet.testing.datasets import upload_all
 from torchvet.testing.races import delay_of
 from torchvet.testing.timing import undisturbed
-from torchvet.workloads.models import MODELS, Numbered, loss_and_gradients, mlp, upload_all
+from torchvet.workloads.models import MODELS, Numbered, loss_and_gradients, mlp
 
 
 @level("quick")

@@ -10,9 +10,10 @@ import torch
 from torch.utils.data import DataLoader
 
 from torchvet.checks import tick
+from torchvet.testing.datasets import Fatal, upload_all
 from torchvet.testing.memory import assert_no_leak, on_each_side
 from torchvet.testing.timing import undisturbed
-from torchvet.workloads.models import Fatal, Numbered, mlp, training_step, upload_all
+from torchvet.workloads.models import Numbered, mlp, training_step
 
 EPOCH = 8
 WORKERS = {

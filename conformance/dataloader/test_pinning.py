@@ -6,7 +6,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from torchvet.checks import level, requires
-from torchvet.workloads.models import Custom, Numbered, Pair, collate_nested, upload_all
+from torchvet.testing.datasets import Custom, Pair, collate_nested, upload_all
+from torchvet.workloads.models import Numbered
 
 pytestmark = requires("pinning")
 

@@ -2,7 +2,7 @@
 
 import torchvet
 from torchvet.testing.course import sgd
-from torchvet.testing.frameworks import Observed
+from torchvet.testing.device_groups import Observed
 
 
 def test_a_model_on_a_device_group_trains(backend, other_device, oracle):

@@ -9,8 +9,8 @@ from torchvet.integrations.lightning import trainer_kwargs
 from torchvet.integrations.lightning.plan import PRECISIONS
 from torchvet.oracle.assertions import Oracle
 from torchvet.testing.course import Course, sgd
+from torchvet.testing.device_groups import Observed
 from torchvet.testing.frameworks import (
-    Observed,
     Witness,
     assert_opens_anywhere,
     classifier,

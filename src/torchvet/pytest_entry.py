@@ -59,6 +59,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
             config.pluginmanager.register(FleetRun(config), "torchvet-run")
         elif getattr(config.option, "benchmark_only", False):
+            for gate in ("require-tier", "baseline", "update-baseline"):
+                if getattr(config.option, f"vet_{gate.replace('-', '_')}"):
+                    raise TorchvetError(f"--vet-{gate} needs the checks, and --benchmark-only runs none")
             from torchvet.plugin.benchmarks import BenchmarkRun
 
             config.pluginmanager.register(BenchmarkRun(config), "torchvet-run")

@@ -62,7 +62,7 @@ def test_lightning_starts_a_process_for_each_group(tmp_path):
     from torchvet.testing.course import sgd
     from torchvet.testing.frameworks import quiet_trainer
     from torchvet.oracle.assertions import Oracle
-    from torchvet.testing.frameworks import Observed
+    from torchvet.testing.device_groups import Observed
     from torchvet.sim import devices
 
     devices.COUNT = 5

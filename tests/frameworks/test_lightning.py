@@ -15,7 +15,8 @@ from torchvet.integrations.lightning import fabric_kwargs, trainer_kwargs
 from torchvet.oracle.assertions import Oracle
 from torchvet.selection import inventory
 from torchvet.testing.course import Course, sgd
-from torchvet.testing.frameworks import Observed, Witness, classifier, quiet_trainer
+from torchvet.testing.device_groups import Observed
+from torchvet.testing.frameworks import Witness, classifier, quiet_trainer
 
 pytestmark = needs_sim
 TRAINER, FABRIC, *_, GROUPS = recipes("frameworks.md")
@@ -176,7 +177,7 @@ def test_a_model_that_was_placed_once_returns_to_its_group(sim):
         (("npu",), "npu is unavailable"),
         ((torch.device("cpu"),), "a backend is a name"),
         (("sim", None, 3), "this machine has sim:0, sim:1"),
-        (("sim", None, 0), "cannot be had"),
+        (("sim", None, 0), "is not available"),
         (("sim", None, [2]), "there is no device 2"),
         (("sim", None, [0, 0]), "twice"),
         (("sim", None, "0,1"), "a count, a list"),

@@ -66,6 +66,7 @@ def test_the_calls_after_a_crash_are_judged(project, death, blamed):
     record, defects = vet(project, cdist=death)
     assert (record["outcome"], defects) == ("crash", [("wrong", ["grid_sample"]), ("crash", blamed)])
     assert any(line.startswith("affine_grid") for line in record["right_calls"])
+    assert [one.partition(":")[0] for one in record["fingerprints"]][:1] == ["crash"]
     assert ("did not happen again" in record["message"]) == (not blamed)
 
 

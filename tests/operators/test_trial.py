@@ -9,7 +9,7 @@ import torch
 import torchvet
 from torchvet.calls.call import Call, LeftOut, Refused, Right, Wrong
 from torchvet.capabilities import Float32Precision, watch_warnings
-from torchvet.testing.operators.examiner import Placement
+from torchvet.testing.operators.placement import Placement
 from torchvet.testing.operators.trial import Trial
 
 FULL = Float32Precision()

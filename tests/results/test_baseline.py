@@ -1,10 +1,13 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from samples import backend, check
 
 from torchvet.errors import TorchvetError
 from torchvet.results.baseline import Baseline, Conditions, Expectation, Setting, differs, standing
+from torchvet.runner.messages import NOT_ASKED_TO_FILL, Verdict
+from torchvet.runner.recorder import RunRecorder
 
 FORMAT_1 = """{
   "format": 1,
@@ -185,3 +188,39 @@ def test_a_second_defect_in_a_check_that_fails_is_a_regression(tmp_path):
     # A baseline of format 1 cannot tell.
     expected.defects = []
     assert standing(expected, "fail", (), ["wrong: mm in half"]) == "expected"
+
+
+def test_a_new_failure_under_one_torch_is_not_expected_of_the_others(path):
+    old, new = (backend(versions={"torch": version}) for version in ("2.4.1", "2.13.0"))
+    (baseline := Baseline.read(path)).update(old, [check("a::new", "fail")], None, ["torch"])
+    assert [baseline.expectations(one)["a::new"].outcomes for one in (old, new)] == [["fail"], ["pass"]]
+
+
+def recorder_of(path, update, device=None):
+    recorder = RunRecorder(None, False, path, update, ())
+    recorder.admit(SimpleNamespace(record=device or backend()))
+    return recorder
+
+
+def test_an_update_keeps_what_another_run_wrote_meanwhile(path):
+    devices = [backend(name) for name in ("one", "two")]
+    for recorder, device in zip([recorder_of(path, True, one) for one in devices], devices, strict=True):
+        recorder.settle_baseline(device, None)
+    assert Baseline.read(path).backends.keys() >= {"one", "two"}
+
+
+def test_checks_in_a_file_that_was_not_collected_are_not_missing(path):
+    path.write_text(FORMAT_1.replace("a::known", "test_own.py::test_a"), encoding="utf-8")
+    suite = ["a::flaky", "a::sound"]
+    assert recorder_of(path, False).settle_baseline(backend(), suite) == []
+    assert recorder_of(path, False).settle_baseline(backend(), [*suite, "test_own.py::test_b"]) == [
+        "test_own.py::test_a"
+    ]
+
+
+@pytest.mark.parametrize("update", [False, True])
+def test_a_run_without_fill_memory_says_nothing_of_such_a_check(path, update):
+    recorder, known = recorder_of(path, update), SimpleNamespace(id="a::known", area="a", promise="")
+    assert recorder.enter(backend(), backend(), known, [Verdict("skip", NOT_ASKED_TO_FILL)], 0).baseline == "expected"
+    recorder.settle_baseline(backend(), None)
+    assert Baseline.read(path).expectations(backend())["a::known"].outcomes == ["fail"]

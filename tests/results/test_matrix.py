@@ -77,6 +77,12 @@ def test_a_rerun_that_passes_hides_no_failure_but_a_later_run_does(tmp_path):
     assert matrix.notices == ["On acme, a later run with the same versions replaced the failure of a::x."]
 
 
+def test_a_later_skip_hides_no_failure(tmp_path):
+    files = [write_run(tmp_path, records=[check("a::x", outcome)]) for outcome in ("fail", "skip")]
+    assert outcomes(matrix_of(tmp_path)) == {"a::x": "fail"}
+    assert merge(read_runs(files, print))[0].checks["a::x"].outcome == "fail"
+
+
 def test_a_column_says_how_much_was_asked_for(tmp_path):
     def scope_after(**options):
         write_run(tmp_path, options=options)

@@ -62,6 +62,11 @@ def test_nothing_but_a_pass_looks_like_one(tmp_path):
         ([*sound_checks(), rung(1, 0.2), rung(2, 2, spread=3)], "Yes", "No clear win"),
         ([*sound_checks(), rung(1, 3, mode="inference")], "Yes", "Not measured"),
         ([*tier_checks(), rung(1, 3), rung(2, verdict="wrong")], "In doubt", "Faster, but not shown to be right"),
+        (
+            [*sound_checks(), rung(1, 3, precision="autocast"), rung(2, verdict="wrong", precision="autocast")],
+            "Yes, except in mixed precision",
+            "Faster, but not shown to be right",
+        ),
         ([*tier_checks("inference"), rung(1, 3)], "Not established", "Faster, but not shown to be right"),
         ([*tier_checks(), check(tier_checks()[-1].id, "unsupported"), rung(1, verdict="failed")], "No", "No"),
     ],
@@ -149,6 +154,12 @@ def test_a_page_of_another_kind_is_not_overwritten(tmp_path):
     run = torchvet("report", FORMAT_1, "--out", tmp_path)
     assert run.exit_code == 4 and "index.html exists and is not from a torchvet report" in run.output
     assert (tmp_path / "index.html").read_text() == "<h1>precious</h1>"
+
+
+def test_a_table_of_another_kind_is_not_overwritten(tmp_path):
+    (tmp_path / "matrix.csv").write_text(text := "row,column,value")
+    assert torchvet("report", FORMAT_1, "--out", tmp_path).exit_code == 4
+    assert (tmp_path / "matrix.csv").read_text() == text
 
 
 def test_a_report_imports_no_torch(project):

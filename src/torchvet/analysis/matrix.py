@@ -27,7 +27,7 @@ from torchvet.results import cases
 from torchvet.results.reader import DeviceResults, Run, in_order, merge, read_runs
 from torchvet.results.records import BackendRecord, CheckRecord
 from torchvet.results.text import printable
-from torchvet.results.vocabulary import OUTCOMES, SEVERITY, WENT_WRONG, Outcome, area_order
+from torchvet.results.vocabulary import OUTCOMES, SEVERITY, WENT_WRONG, Outcome, area_order, extent_of
 
 State = Literal["finished", "incomplete", "cut short", "unavailable", "broken", "wrong", "no results"]
 _BATCH = 500
@@ -252,7 +252,7 @@ class CheckTable:
                 "column": _looked_up(frame["device"], column_of),
                 "device": frame["device"].cat.codes,
                 "id": frame["id"].cat.codes,
-                "ran": severity > SEVERITY.index("notrun"),
+                "ran": _looked_up(frame["outcome"], {outcome: extent_of(outcome) for outcome in OUTCOMES}),
                 "run": _looked_up(frame["run"], run_order),
                 "severity": severity,
             }

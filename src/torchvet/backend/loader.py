@@ -79,10 +79,9 @@ def open_backend(adapter: type[Backend], index: int | None) -> Backend:
     except TorchvetError:
         raise
     except (Exception, SystemExit) as error:
-        # A missing module is no absence if the vendor's package itself is installed.
-        is_there = isinstance(error, ImportError) and any(
-            name in package_versions(adapter) for name in adapter.packages
-        )
+        # A missing module or library is no absence if the vendor's package itself is installed.
+        is_of_loading = isinstance(error, ImportError) or (isinstance(error, OSError) and error.errno is None)
+        is_there = is_of_loading and any(name in package_versions(adapter) for name in adapter.packages)
         raise (BackendUnavailable if means_absent(error) and not is_there else BackendBroken)(
             one_line(error)
         ) from error

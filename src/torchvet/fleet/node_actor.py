@@ -75,7 +75,7 @@ class NodeActor:
         found = sorted(found, key=lambda one: not one.is_default)[:most]
         for one in found:
             one.record.machine, one.record.os = machine_id(), system_name()
-            one.record.reason = nameless(one.record.reason)
+            one.record.reason, one.record.loading = nameless(one.record.reason), nameless_paths(one.record.loading)
             self._found[one.spec] = one
         return found
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import json
 import re
 import time
@@ -10,7 +9,6 @@ import traceback
 import unittest
 from collections.abc import Generator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -21,12 +19,11 @@ from torchvet.backend.contract import CAPABILITIES, Backend
 from torchvet.backend.loader import prove_available
 from torchvet.backend.modes import cpu_bypass
 from torchvet.backend.registry import Spec
-from torchvet.bundled import CONFORMANCE, PACKAGE
+from torchvet.bundled import CONFORMANCE
 from torchvet.calls.call import dtype_name
 from torchvet.checks import Unsupported, unsupported
-from torchvet.errors import BackendUnavailable, clipped, one_line
+from torchvet.errors import BackendUnavailable, OwnFault, clipped, one_line
 from torchvet.oracle.assertions import Oracle
-from torchvet.oracle.judge import OwnFault
 from torchvet.plugin.collection import describe
 from torchvet.plugin.explanation import Explainer
 from torchvet.results.cases import AREA, Case, case_of
@@ -179,7 +176,7 @@ class Executor:
         verdict.message = clipped(verdict.message, MOST_MESSAGE)
         verdict.reproducer = verdict.reproducer if len(verdict.reproducer) <= _MOST_SCRIPT else ""
         try:
-            # Errors of queued work surface late, and would be laid to the next check.
+            # Errors of queued work surface late, and would be blamed on the next check.
             prove_available(self._backend)
         except BackendUnavailable as error:
             verdict.poisoned = True
@@ -248,21 +245,11 @@ def _judge(error: BaseException) -> Verdict:
         return Verdict("fail", str(error), reproducer=error.reproducer)
     if isinstance(error, Died):  # of a process that the check started
         return Verdict(error.outcome, f"in a fresh process: {explain(error)}")
-    if _is_own_fault(error):
+    if blockers.is_own_fault(error):
         return Verdict("error", _account(error))
     if reason := blockers.obstacle(error):
         return Verdict("unsupported", reason)
     return Verdict("fail", _account(error))
-
-
-def _is_own_fault(error: BaseException) -> bool:
-    if isinstance(error, OwnFault | pytest.FixtureLookupError):
-        return True
-    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-        return True
-    origin = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
-    in_suite = origin.is_relative_to(CONFORMANCE) or origin.is_relative_to(PACKAGE / "testing")
-    return in_suite and isinstance(error, NameError | ImportError)
 
 
 def _account(error: BaseException) -> str:

@@ -27,7 +27,7 @@ from torchvet.results.text import printable
 from torchvet.results.vocabulary import OUTCOMES, WENT_WRONG
 from torchvet.results.writer import require_writable
 from torchvet.runner.check_runner import CheckRunner, Interrupted, check_seed
-from torchvet.runner.messages import Check, Verdict
+from torchvet.runner.messages import NOT_ASKED_TO_FILL, Check, Verdict
 from torchvet.runner.pool import CheckLane, Pool, phases
 from torchvet.runner.recorder import RunRecorder
 from torchvet.runner.scheduler import STOPPED_EARLY, Ended, LaneLost, Scheduler
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 
 # Checks of one backend. Each rerun costs a new worker, and a build that breaks thousands is not flaky.
 MOST_RERUN = 100
-_NOT_ASKED_TO_FILL = "it fills the device's memory, so it runs only with --fill-memory"
 
 
 class ConformanceRun:
@@ -223,7 +222,7 @@ class ConformanceRun:
             if is_serial:  # so that a check that hangs can be seen
                 self._announce(items[pool, check.id], check)
             if "fills_memory" in check.markers and not self._settings.fills_memory:
-                return [Verdict("skip", _NOT_ASKED_TO_FILL)]
+                return [Verdict("skip", NOT_ASKED_TO_FILL)]
             reruns = self._settings.reruns if self._unexpected[pool] < MOST_RERUN else 0
             rerun_on = [one for one in OUTCOMES if reruns and self._recorder.is_unexpected(pool.record, check, one)]
             workers = min(at_once, sum(other.node_id == lane.node_id for other in lanes))

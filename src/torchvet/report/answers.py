@@ -147,8 +147,13 @@ def is_worth_it(matrix: Matrix, column: Column) -> Answer:
     if not ladders:
         return Answer("none", "Not measured", "These results hold no benchmark of training.")
     if winners := [ladder for ladder in ladders if ladder.winning]:
-        tier = matrix.assessments[column].tiers["training"]
-        return _about_wins(winners, len(ladders), "" if contradiction(matrix, column, "float32") else tier)
+        precisions = {"float32", *(ladder.rungs[0].precision for ladder in winners)}
+        earned = matrix.assessments[column].tiers
+        statuses = {
+            "" if contradiction(matrix, column, one) else earned["mixed-precision" if one == "autocast" else "training"]
+            for one in precisions
+        }
+        return _about_wins(winners, len(ladders), statuses)
     timed = [rung for ladder in ladders for rung in ladder.rungs if rung.speedup]
     if not timed:
         return Answer("bad", "No", "No training step could be timed: each failed or was wrong.")
@@ -175,15 +180,15 @@ def _name(rung: BenchRecord) -> str:
     return rung.workload if rung.precision == "float32" else f"{rung.workload} in {rung.precision}"
 
 
-def _about_wins(winners: list[Ladder], tried: int, tier: str) -> Answer:
+def _about_wins(winners: list[Ladder], tried: int, statuses: set[str]) -> Answer:
     best = sentences.factor(max(rung.speedup or 0 for ladder in winners for rung in ladder.winning))
     starts = _some([f"{_name(ladder.winning[0])} from size {ladder.winning[0].size}" for ladder in winners])
     share = f" on {len(winners)} of {tried} workloads" if tried > 1 else ""
     detail = f"Faster{share}: {starts}. Up to {best} the CPU's speed."
-    if tier == "earned with exceptions":
-        return Answer("doubt", "For some models", f"{detail} It gets some models wrong, so check yours first.")
-    if tier != "earned":
+    if statuses - {"earned", "earned with exceptions"}:
         return Answer("doubt", "Faster, but not shown to be right", detail)
+    if "earned with exceptions" in statuses:
+        return Answer("doubt", "For some models", f"{detail} It gets some models wrong, so check yours first.")
     return Answer("good", "Yes" if len(winners) == tried else "For some models", detail)
 
 

@@ -78,7 +78,8 @@ def _write_badges(files: dict[str, str], folder: Path) -> None:
 
 def _require_own(path: Path, signature: str) -> None:
     require_writable(path)
-    if path.is_file() and (start := opening(path)) and signature not in start:
+    start = opening(path) if path.is_file() else ""
+    if start and not (start.startswith(signature) if signature == FIRST_FIELD else signature in start):
         raise TorchvetError(f"{path} exists and is not from a torchvet report; choose another folder with --out")
 
 

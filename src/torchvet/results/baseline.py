@@ -222,7 +222,11 @@ class Baseline(BaseModel):
             outcomes = [outcome for outcome in _EXPECTABLE if outcome in (check.outcome, *check.attempts)]
             seen = "" if check.outcome == "pass" else clipped(nameless(check.message.partition("\n")[0]))
             defects = list(check.fingerprints)
-            entry = entries.setdefault(check.id, Entry(outcomes=outcomes, seen=seen, defects=defects))
+            is_pinned_defect = pins and check.outcome in WENT_WRONG
+            first = (
+                Entry(outcomes=["pass"]) if is_pinned_defect else Entry(outcomes=outcomes, seen=seen, defects=defects)
+            )
+            entry = entries.setdefault(check.id, first)
             expected = entry.under(setting)
             is_allowed = set(outcomes) <= set(expected.outcomes)
             has_more = bool(added_fingerprints(expected.defects, defects))

@@ -19,14 +19,13 @@ from torchvet.results.records import (
     RunRecord,
     Symptom,
 )
-from torchvet.results.text import anonymous, map_text
+from torchvet.results.text import MOST_MESSAGE, anonymous, map_text
 
 _USER, _HOST = "<user>", "<host>"
 # These name nobody, and are words of ordinary messages.
 _GENERIC = {"root", "user", "admin", "runner", "worker", "test", "tests", "localhost", "torch", "device", "python"}
 # A shorter name, such as "max", is hidden only where it stands as a name.
 _DISTINCTIVE_LENGTH = 5
-_MOST_MESSAGE = 100_000
 
 
 def publishable(record: Record) -> Record:
@@ -87,10 +86,10 @@ def with_names(path: str) -> str:
 
 def _shortened(message: str) -> str:
     """A line of the file must stay far below what a reader takes. A stack is at a message's end."""
-    if len(message) <= _MOST_MESSAGE:
+    if len(message) <= MOST_MESSAGE:
         return message
-    half = _MOST_MESSAGE // 2
-    return f"{message[:half]}\n... {len(message) - _MOST_MESSAGE:,} characters left out ...\n{message[-half:]}"
+    half = MOST_MESSAGE // 2
+    return f"{message[:half]}\n... {len(message) - MOST_MESSAGE:,} characters left out ...\n{message[-half:]}"
 
 
 @cache

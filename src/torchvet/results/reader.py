@@ -28,7 +28,7 @@ from torchvet.results.records import (
     TimedCall,
 )
 from torchvet.results.text import first_problem, format_size, map_text, open_text, printable, size_of
-from torchvet.results.vocabulary import CALLS, SEVERITY, Outcome
+from torchvet.results.vocabulary import CALLS, SEVERITY, Outcome, extent_of
 
 # How much is read. A full run of one backend is about 25,000 checks in 30 MB.
 LINE_CHARACTERS = 16 * 2**20
@@ -73,12 +73,12 @@ class DeviceResults:
     runs: list[RunRecord] = field(default_factory=list)
 
     def add(self, check: CheckRecord) -> None:
-        """Of the attempts of one run the worst stands. A later run replaces them, unless with `notrun`."""
+        """Of the attempts of one run the worst stands. A later run replaces them, unless it shows less."""
         before = self.checks.get(check.id)
         if before and before.run == check.run:
             replaces = SEVERITY.index(check.outcome) >= SEVERITY.index(before.outcome)
         else:
-            replaces = not before or check.outcome != "notrun"
+            replaces = not before or extent_of(check.outcome) >= extent_of(before.outcome)
         if replaces:
             self.checks[check.id] = check
 

@@ -118,7 +118,9 @@ def fingerprints(symptoms: Iterable[Symptom]) -> list[str]:
     """They hold no sizes or values, so that another seed or machine gives the same."""
     found = set()
     for symptom in symptoms:
-        if symptom.calls:
+        if symptom.kind == "hang":  # on a busy machine, time runs out in another call
+            found.add("hang")
+        elif symptom.calls:
             dtypes = {facts.dtype_class(facts.parse(line).value("dtype")) for line in symptom.calls}
             found |= {f"{symptom.kind}: {symptom.operator} in {dtype}" for dtype in dtypes}
         elif symptom.subcase or symptom.kind not in ("raises", "missing", "wrong"):

@@ -116,3 +116,8 @@ class Work(NamedTuple):
     def per_operator(self) -> float:
         """A device pays more than the CPU to start an operator, and less to run it: this figure decides."""
         return max(1.0, (self.flops + _FLOPS_PER_BYTE * self.traffic) / self.operators)
+
+
+def extent_of(outcome: Outcome) -> int:
+    """How much an outcome shows: a skip shows more than no run, and less than any result."""
+    return {"notrun": 0, "skip": 1}.get(outcome, 2)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from torchvet.analysis import tiers
+from torchvet.analysis.assessment import USES
 from torchvet.backend.registry import Spec
 from torchvet.errors import BackendUnavailable
 from torchvet.results.cases import RECORDED, case_of
@@ -35,7 +36,6 @@ from torchvet.worker.worker import Worker, WorkerLost, explain, with_output
 
 # After this many deaths in a row the backend must show that it can still pass something.
 MOST_DEATHS = 8
-_SELECTION_TIERS = ("inference", "training", "mixed-precision")
 
 
 def check_seed(check: Check, run_seed: int) -> int:
@@ -131,7 +131,7 @@ class CheckRunner:
             self._deaths = 0
         self.last_passed = check if first.outcome == "pass" else self.last_passed
         # One defect that shows again settles a tier. Selection acts on no other.
-        blocked = {tier for tier in _SELECTION_TIERS if first.outcome in DEFECTS and check.id in tiers.members(tier)}
+        blocked = {tier for tier in USES if first.outcome in DEFECTS and check.id in tiers.members(tier)}
         reruns = reruns if first.outcome in rerun_on else 0
         while (
             len(verdicts) <= max(reruns, bool(blocked - self._settled_tiers)) and verdicts[-1].outcome == first.outcome

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from torchvet.results.cases import case_of
-from torchvet.results.symptoms import from_message
+from torchvet.results.records import Symptom
+from torchvet.results.symptoms import fingerprints, from_message
 from torchvet.runner.messages import MOST_SYMPTOM_SCRIPT, Verdict
 from torchvet.worker.supervisor import Died
 
@@ -29,7 +30,10 @@ def after_death(ask: Ask, check_id: str, verdict: Verdict, death: Died, *, expla
     # The calls of an entry of OpInfo share their operator and dtype, so the later ones would die too.
     if case_of(check_id):
         return _with_script(ask, verdict, death.breadcrumb)
-    return _past_deaths(ask, check_id, verdict, death, explains=explains)
+    verdict = _past_deaths(ask, check_id, verdict, death, explains=explains)
+    # Without its own fingerprints, a death that a baseline expects would hide any new defect of its check.
+    deaths = (Symptom(**one) for one in verdict.symptoms if one["kind"] in ("crash", "hang"))
+    return replace(verdict, fingerprints=sorted({*verdict.fingerprints, *fingerprints(deaths)}))
 
 
 def _past_deaths(ask: Ask, check_id: str, verdict: Verdict, death: Died, *, explains: bool) -> Verdict:

@@ -11,6 +11,7 @@ from torchvet.worker.link import Request
 
 # Characters. A line of the results file must stay bounded.
 MOST_SYMPTOM_SCRIPT = 2**15
+NOT_ASKED_TO_FILL = "it fills the device's memory, so it runs only with --fill-memory"
 
 
 @dataclass(slots=True)

@@ -23,7 +23,7 @@ from torchvet.results.symptoms import fingerprints
 from torchvet.results.text import anonymous, map_text, printable
 from torchvet.results.vocabulary import WENT_WRONG, Outcome
 from torchvet.results.writer import ResultsWriter, require_results_path, require_writable
-from torchvet.runner.messages import Check, Verdict
+from torchvet.runner.messages import NOT_ASKED_TO_FILL, Check, Verdict
 from torchvet.runner.pool import Pool, likeness
 
 Plan = Sequence[tuple[BackendRecord, Check]]
@@ -54,6 +54,7 @@ class RunRecorder:
         self._earlier: dict[str | None, DeviceResults] = {}
         self._resumes: RunRecord | None = None
         self._pools: list[Pool] = []
+        self._fills_memory = False
         self.recalled = 0
         if baseline:
             self._baseline = Baseline() if update_baseline and not baseline.exists() else Baseline.read(baseline)
@@ -99,6 +100,7 @@ class RunRecorder:
             self._sections[backend.device] = section or {}
 
     def open(self, options: dict[str, Any], plan: Plan, other_shards: Plan, say: Callable[[str], None]) -> None:
+        self._fills_memory = bool(options.get("fill_memory"))
         for backend, check in plan:
             self.devices[backend.device].planned[check.area] += 1
         if earlier := self._resumes:
@@ -121,7 +123,7 @@ class RunRecorder:
     def recall(self, backend: BackendRecord, check: Check) -> CheckRecord | None:
         """The check's result in the run that is being resumed, which then counts in this one."""
         record = self._earlier_record(backend, check)
-        if record is None or record.outcome == "notrun":
+        if record is None or record.outcome == "notrun" or (self._fills_memory and record.message == NOT_ASKED_TO_FILL):
             return None
         self.recalled += 1
         return self._count(self._judged(record))
@@ -171,12 +173,21 @@ class RunRecorder:
         """Update the baseline if asked to. Otherwise, return the checks that it lists and the suite lacks."""
         if self._baseline is None or self._baseline_path is None or backend.device not in self._sections:
             return []
-        if existing is not None:  # a template among them stands for all its cases
-            listed = self._sections[backend.device]
-            existing = {*existing, *(name for name in listed if (case := case_of(name)) and case.template in existing)}
+        listed = self._sections[backend.device]
+        if existing is not None:
+            # A template stands for all its cases. Nothing is known of a user's file that this run did not collect.
+            files = {name.partition("::")[0] for name in existing}
+            unseen = (
+                name for name in listed if (file := name.partition("::")[0]).endswith(".py") and file not in files
+            )
+            cases = (name for name in listed if (case := case_of(name)) and case.template in existing)
+            existing = {*existing, *unseen, *cases}
         if not self._updating:
-            return [] if existing is None else [name for name in self._sections[backend.device] if name not in existing]
-        checks = self.devices[backend.device].checks.values()
+            return [] if existing is None else [name for name in listed if name not in existing]
+        if self._baseline_path.exists():  # another run, or a person, may have changed it meanwhile
+            self._baseline = Baseline.read(self._baseline_path)
+        results = self.devices[backend.device].checks.values()
+        checks = [one for one in results if not (one.message == NOT_ASKED_TO_FILL and one.id in listed)]
         self.reasons_to_review += self._baseline.update(backend, checks, existing, self._update_for)
         self._baseline.write(self._baseline_path)
         return []
@@ -228,7 +239,8 @@ class RunRecorder:
 
     def _judged(self, record: CheckRecord) -> CheckRecord:
         status = standing(self.expectation(record), record.outcome, record.attempts, record.fingerprints)
-        if self._updating and record.device in self._sections and record.outcome not in ("error", "notrun"):
+        is_updated = self._updating and record.device in self._sections and record.outcome not in ("error", "notrun")
+        if is_updated or record.message == NOT_ASKED_TO_FILL:
             status = "expected"
         record.baseline = status if record.device in self._sections or status == "flaky" else None
         return record

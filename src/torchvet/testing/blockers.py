@@ -5,6 +5,7 @@ Such a check is `unsupported`. A broken feature fails the checks that are about 
 
 from __future__ import annotations
 
+import errno
 import io
 import re
 import traceback
@@ -12,12 +13,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 import torch
 from torch.nn import functional
 
 from torchvet.backend import features
+from torchvet.bundled import CONFORMANCE, PACKAGE
+from torchvet.calls.call import dtype_name
 from torchvet.checks import unsupported
-from torchvet.errors import is_refusal, one_line, refused_operator
+from torchvet.errors import OwnFault, is_refusal, one_line, refused_operator
 
 _LIBRARY = re.compile(r"[\\/](site|dist)-packages[\\/](?!torchvet[\\/])|[\\/]sim[\\/]|^<")
 _NARROWED = "has dtype"
@@ -34,7 +38,7 @@ class Prerequisite:
 
 
 def _keep_int64(device: torch.device) -> None:
-    dtype = str(torch.tensor([1, 2]).to(device).cpu().dtype).removeprefix("torch.")
+    dtype = dtype_name(torch.tensor([1, 2]).to(device).cpu().dtype)
     if dtype != "int64":
         raise AssertionError(f"{_NARROWED} {dtype}, not int64")
 
@@ -208,3 +212,13 @@ def _call_at(error: BaseException) -> str:
         return "a call"
     frame = (own or frames)[-1]
     return f"`{frame.line}` ({Path(frame.filename).name})"
+
+
+def is_own_fault(error: BaseException) -> bool:
+    if isinstance(error, OwnFault | pytest.FixtureLookupError):
+        return True
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return True
+    origin = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    in_suite = origin.is_relative_to(CONFORMANCE) or origin.is_relative_to(PACKAGE / "testing")
+    return in_suite and isinstance(error, NameError | ImportError)

@@ -81,10 +81,10 @@ class Course:
         rounding = Rounding(oracle.precision, "matmul", _MLP.depth, rounded_to or torch.float32)
         assert_trained(weights, self._start, cross_entropy, steps, rounding)
 
-    def assert_outputs(self, oracle: Oracle, outputs: list[Tensor], rounded_to: torch.dtype | None = None) -> None:
+    def assert_outputs(self, oracle: Oracle, outputs: list[Tensor]) -> None:
         """Of the untrained model, for each batch."""
         expected = [self._start(inputs) for inputs, _ in self.batches]
-        oracle.assert_close(outputs, expected, "the output", uses="matmul", depth=_MLP.depth, rounded_to=rounded_to)
+        oracle.assert_close(outputs, expected, "the output", uses="matmul", depth=_MLP.depth)
 
     def assert_loss(self, oracle: Oracle, loss: float) -> None:
         """Of the untrained model, over all batches."""

@@ -1,7 +1,7 @@
 """Which operators run on the CPU: as the backend announces them, and as the profiler shows them.
 
 Some vendors announce an operator only once in a process, so a later use of it looks clean. Announcements are
-therefore gathered in a new process, and that is replaced as soon as it may have something to keep quiet about.
+therefore gathered in a new process, which is replaced once it has made one that it will not repeat.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import torch
 from torchvet.backend.contract import Backend
 from torchvet.checks import unsupported
 from torchvet.errors import one_line
-from torchvet.testing.blockers import refusal_of
+from torchvet.testing.blockers import is_own_fault, refusal_of
 from torchvet.testing.fallback_workloads import WORKLOADS
 from torchvet.testing.processes import FreshProcess
 from torchvet.worker.link import tick
@@ -59,6 +59,8 @@ def _watch(backend: Backend, name: str) -> dict[str, Any]:
         with watch() as operators:
             backend.synchronize(*WORKLOADS[name](backend))
     except Exception as error:
+        if is_own_fault(error):
+            raise
         return {"error": one_line(error), "refusal": refusal_of(error)}
     return {"operators": sorted(operators)}
 

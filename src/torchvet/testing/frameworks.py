@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,11 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from torchvet.errors import one_line
-from torchvet.oracle.assertions import Oracle
-from torchvet.oracle.step_policy import Rounding
-from torchvet.testing.course import Course, assert_trained, sgd
+from torchvet.testing.course import sgd
 from torchvet.worker.link import tick
-from torchvet.workloads.models import MODELS
 
 
 def import_lightning(module: str) -> Any:
@@ -100,40 +96,3 @@ def assert_opens_anywhere(files: Iterable[Path]) -> None:
     for file in files:
         torch.load(file, map_location=note, weights_only=False)
     assert places == {"cpu"}, f"the checkpoint's tensors are tagged {sorted(places)}, and need that device to load"
-
-
-class Distillation(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.teacher, self.student = MODELS["mlp"].build().requires_grad_(False), MODELS["mlp"].build()
-
-    def place(self, group: Sequence[torch.device]) -> None:
-        """The student goes second, where a framework that knows one device for each process would not look."""
-        self.teacher.to(group[0])
-        self.student.to(group[1])
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        there = next(self.student.parameters()).device
-        return functional.mse_loss(self.student(inputs.to(there)), self.teacher(inputs).to(there))
-
-
-class Observed:
-    """A `model` to train on `course`, and the verdict on that."""
-
-    def __init__(self) -> None:
-        self.course, self.model = Course(), Distillation()
-        self._start = copy.deepcopy(self.model)
-        self._witnesses = [Witness(self.model.teacher), Witness(self.model.student)]
-        self._copies: set[int] = set()
-        # A replica shares its original's hooks.
-        self.model.student.register_forward_hook(lambda student, *_: self._copies.add(id(student)))
-
-    def assert_right(self, oracle: Oracle, group: Sequence[torch.device], epochs: int = 1) -> None:
-        for witness, device in zip(self._witnesses, group, strict=True):
-            witness.assert_saw(device)
-        assert self._copies == {id(self.model.student)}, "the student was replicated"
-        # The second device may round float32 more coarsely than the one whose precision is declared.
-        rounded_to = torch.bfloat16 if oracle.precision.matmul == "bf16" else torch.float16
-        rounding = Rounding(oracle.precision, "matmul", MODELS["mlp"].depth, rounded_to)
-        steps = [inputs for inputs, _ in self.course.batches * epochs]
-        assert_trained(self.model.state_dict(), self._start, nn.Module.__call__, steps, rounding)

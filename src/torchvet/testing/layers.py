@@ -19,8 +19,8 @@ from torch.nn import functional
 from torch.nn.modules.rnn import GRU  # a vendor may replace nn.GRU by a class that no longer runs on the CPU
 from torch.nn.utils import parametrizations
 
+from torchvet.errors import OwnFault
 from torchvet.oracle.assertions import Oracle
-from torchvet.oracle.judge import OwnFault
 from torchvet.oracle.tolerance import Arithmetic
 from torchvet.testing.subcases import Call, check_each, forward_and_backward, randomized
 

@@ -13,7 +13,7 @@ import torch
 
 from torchvet.backend.contract import Backend
 from torchvet.checks import unsupported
-from torchvet.memory.gauges import device_gauges, host_gauges
+from torchvet.memory.gauges import KB, MB, device_gauges, host_gauges
 from torchvet.memory.leak_rule import STRETCHES, Gauge, follow
 from torchvet.testing.timing import undisturbed
 from torchvet.worker.link import tick
@@ -24,7 +24,6 @@ _READINGS_SHOWN = 8
 _READINGS_RECORDED = 30
 
 on_each_side = pytest.mark.parametrize("side", ["host", "device"])
-KB, MB = 2**10, 2**20
 
 
 def assert_no_leak(

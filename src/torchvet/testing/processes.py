@@ -20,8 +20,8 @@ import torch
 from torchvet.backend.contract import Backend
 from torchvet.backend.registry import Spec
 from torchvet.checks import Unsupported, unsupported
-from torchvet.errors import BackendUnavailable, one_line
-from torchvet.testing.blockers import refusal_of
+from torchvet.errors import BackendUnavailable, OwnFault, one_line
+from torchvet.testing.blockers import is_own_fault, refusal_of
 from torchvet.worker.limits import Limits
 from torchvet.worker.link import Link, Message, tick
 from torchvet.worker.supervisor import Child, Died
@@ -66,6 +66,8 @@ def result_of(answer: Message, where: str) -> Any:
         raise Unsupported(answer["unsupported"])
     if "skip" in answer:
         pytest.skip(answer["skip"])
+    if "own_fault" in answer:
+        raise OwnFault(f"{where}: {answer['own_fault']}")
     if "error" in answer:
         raise AssertionError(f"{where}: {answer['error']}")
     return answer["result"]
@@ -81,8 +83,11 @@ def call(link: Link, backend: Backend, request: Message) -> None:
         link.send({"unsupported" if isinstance(reason, Unsupported) else "skip": str(reason)})
     except (Exception, pytest.fail.Exception) as error:
         # Whether a broken prerequisite is to blame is decided in the worker, which knows the check.
-        refusal = refusal_of(error)
-        link.send({"unsupported": refusal} if refusal else {"error": f"{one_line(error)}\n{traceback.format_exc()}"})
+        account = f"{one_line(error)}\n{traceback.format_exc()}"
+        if is_own_fault(error):
+            link.send({"own_fault": account})
+        else:
+            link.send({"unsupported": refusal} if (refusal := refusal_of(error)) else {"error": account})
 
 
 class Ending(NamedTuple):

@@ -8,15 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, TypeVar
 
+import pytest
 import torch
 from torch import Tensor, nn
 
+from torchvet.calls.portable import leaves
 from torchvet.checks import Unsupported, unsupported
-from torchvet.errors import one_line
+from torchvet.errors import OwnFault, one_line
 from torchvet.oracle.assertions import Oracle
-from torchvet.oracle.judge import Mismatch, OwnFault
+from torchvet.oracle.judge import Mismatch
 from torchvet.results.vocabulary import Outcome
-from torchvet.testing.blockers import obstacle
+from torchvet.testing.blockers import is_own_fault, obstacle
 from torchvet.worker.link import tick
 
 _Case = TypeVar("_Case")
@@ -43,7 +45,7 @@ def check_each(cases: Mapping[str, _Case], check: Callable[[_Case], object]) -> 
     """
     if not cases:
         raise OwnFault("there are no subcases")
-    failures, obstacles = [], []
+    failures, obstacles, skips = [], [], []
     outer = Subcases.current
     for name, case in cases.items():
         if Subcases.only and not outer and name not in Subcases.only:
@@ -57,13 +59,17 @@ def check_each(cases: Mapping[str, _Case], check: Callable[[_Case], object]) -> 
             failures.append(f"{name}: {message}")
         elif outcome == "unsupported":
             obstacles.append(f"{message} (in {name})")
-        if outcome != "pass" and not outer:
+        elif outcome == "skip":
+            skips.append(message)
+        if outcome in ("fail", "unsupported") and not outer:
             Subcases.results[name] = outcome, message
         tick()
     if len(failures) > 1:
         failures[0] = f"{len(failures)} of {len(cases)} subcases fail. {failures[0]}"
     if failures:
         raise Mismatch("\n".join([*failures, *obstacles]))
+    if skips:
+        pytest.skip(skips[0])
     if obstacles:
         unsupported("\n".join([*obstacles, f"{len(cases) - len(obstacles)} of {len(cases)} subcases are right."]))
 
@@ -71,11 +77,13 @@ def check_each(cases: Mapping[str, _Case], check: Callable[[_Case], object]) -> 
 def _attempt(check: Callable[[_Case], object], case: _Case) -> tuple[Outcome, str]:
     try:
         check(case)
-    except (OwnFault, NameError, ImportError):
-        raise
     except Unsupported as reason:
         return "unsupported", str(reason)
-    except Exception as error:
+    except pytest.skip.Exception as reason:
+        return "skip", str(reason)
+    except (Exception, pytest.fail.Exception) as error:
+        if is_own_fault(error):
+            raise
         if reason_text := obstacle(error):
             return "unsupported", reason_text
         return "fail", str(error) if isinstance(error, AssertionError) else one_line(error)
@@ -101,7 +109,7 @@ def forward_and_backward(function: Callable[..., Any], *inputs: Any, upstream: U
 
     The outputs' own gradients are random, since ones hide most mistakes: a softmax turns them into zeros.
     """
-    outputs = _tensors(function(*inputs))
+    outputs = leaves(function(*inputs))
     generator = torch.Generator().manual_seed(0)
 
     def gradient_of(output: Tensor) -> Tensor:
@@ -143,9 +151,3 @@ def randomized(module: nn.Module) -> nn.Module:
             if tensor.is_floating_point():
                 tensor.add_(torch.empty_like(tensor).uniform_(-0.3, 0.3))
     return module
-
-
-def _tensors(value: Any) -> list[Tensor]:
-    if isinstance(value, tuple | list):
-        return [tensor for item in value for tensor in _tensors(item)]
-    return [] if value is None else [value]

@@ -19,12 +19,12 @@ import torch
 from torchvet.backend.contract import Backend
 from torchvet.backend.modes import without_backend_modes
 from torchvet.backend.registry import Spec
-from torchvet.errors import one_line
+from torchvet.errors import OwnFault, one_line
 from torchvet.worker import worker_main
 from torchvet.worker.limits import Limits
 from torchvet.worker.link import Link, Message
 from torchvet.worker.supervisor import Child, Died
-from torchvet.worker.worker import Worker
+from torchvet.worker.worker import Worker, explain
 
 _Result = TypeVar("_Result")
 _clean_process: Child | None = None
@@ -48,9 +48,9 @@ def _in_the_clean_process(function: Callable[..., Any], arguments: tuple[Any, ..
     _clean_process.send(order)
     try:
         answer = _clean_process.receive()
-    except Died:
+    except Died as death:
         _clean_process = None
-        raise
+        raise OwnFault(f"the CPU reference died: {explain(death)}") from death
     if "error" in answer:
         raise (NotImplementedError if answer["lacks_kernel"] else RuntimeError)(answer["error"])
     result, rng_state = _unpacked(answer["result"])

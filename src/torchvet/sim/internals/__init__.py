@@ -1,9 +1,10 @@
-"""Every use that the device makes of torch's private API. A new torch release can break only this package.
+"""The private API of torch on which the device is built. A new torch release is most likely to break this package.
 
-    backend    claims the PrivateUse1 slot, and works round the limits of its Python device guard
-    tensors    builds device storages and tensors, which torch cannot allocate without a C++ allocator
-    dispatch   finds operators, and registers and calls their kernels
-    overrides  replaces the few torch functions that bypass the dispatcher
+    backend      claims the PrivateUse1 slot, and works round the limits of its Python device guard
+    tensors      builds device storages and tensors, which torch cannot allocate without a C++ allocator
+    dispatch     finds operators, and registers and calls their kernels
+    overrides    replaces the few torch functions that bypass the dispatcher
+    collectives  gives the device a process group
 
 It knows nothing of the device's behaviour, which it is handed as functions.
 """

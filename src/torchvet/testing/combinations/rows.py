@@ -219,8 +219,8 @@ class Row:
         values = "distinct_integers" if distinct else "integers", low, high
         return self._operand(shape, values, self["others"], dtype, False)
 
-    def mask(self, shape: Sequence[int], first: bool = True, share: float = 0.4) -> TensorSpec:
-        return self._operand(shape, ("two_values", first, not first, share), self["others"], torch.bool, False)
+    def mask(self, shape: Sequence[int]) -> TensorSpec:
+        return self._operand(shape, ("two_values", True, False, 0.4), self["others"], torch.bool, False)
 
     def call(self, path: str, *args: Any, **kwargs: Any) -> CallSpec:
         upstream: Any = "contiguous" if self["pass"] == "forward" else self["pass"]

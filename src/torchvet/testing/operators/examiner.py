@@ -5,11 +5,10 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any
 
 import pytest
 import torch
@@ -24,10 +23,11 @@ from torchvet.calls.observation import observe, reference_of
 from torchvet.calls.script import ScriptWriter
 from torchvet.calls.shrink import shrink
 from torchvet.checks import unsupported
-from torchvet.errors import one_line
-from torchvet.oracle.judge import Mismatch, OwnFault
+from torchvet.errors import OwnFault, one_line
+from torchvet.oracle.judge import Mismatch
 from torchvet.results.cases import Case
 from torchvet.testing.operators.evidence import CallFindings
+from torchvet.testing.operators.placement import Placement
 from torchvet.testing.operators.samples import calls_of
 from torchvet.testing.operators.trial import Trial
 from torchvet.worker.link import leave_breadcrumb
@@ -248,48 +248,3 @@ class Tally:
         errors = {"error": float(f"{self._error:.2g}"), "cpu_error": float(f"{self._cpu_error:.2g}")}
         left_out = {"left_out": dict(self.left_out)} if self.left_out else {}
         return {"trials": self._judged, **(errors if self._has_errors else {}), **left_out}
-
-
-class Placement:
-    """Some backends announce an operator only once in a process. Later uses of it are found by the profiler."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._watch = backend.fallback_watch()
-        self._is_the_cpu = backend.device(backend.index).type == "cpu"
-        self._announced: set[str] = set()
-        # Those that were announced, and then not again for the same call.
-        self._silenced: set[str] = set()
-        self.fallbacks: set[str] = set()
-
-    def begin(self) -> None:
-        self.fallbacks = set()
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        if self._watch is None:
-            yield
-            return
-        with self._watch() as operators, torch.autograd.profiler.profile(enabled=bool(self._silenced)) as profile:
-            yield
-        self.fallbacks.update(operators)
-        if self._silenced:
-            called = {event.name for event in profile.function_events}
-            self.fallbacks.update(name for name in self._silenced if name.partition(".")[0] in called)
-
-    def confirm(self, repeat: Callable[[], object]) -> None:
-        """After a call: if it brought a new announcement, see whether repeating it does so too."""
-        if new := self.fallbacks - self._announced:
-            self._announced |= new
-            first, self.fallbacks = self.fallbacks, set()
-            repeat()
-            self._silenced |= new - self.fallbacks
-            self.fallbacks |= first
-
-    @property
-    def verdict(self) -> Literal["device", "fallback", "unknown"]:
-        if self.fallbacks:
-            return "fallback"
-        if self._watch is None:
-            return "device" if self._is_the_cpu else "unknown"
-        # A warning that names no operator, and comes only once, leaves no way to tell.
-        return "device" if all("::" in name for name in self._silenced) else "unknown"

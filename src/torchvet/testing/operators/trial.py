@@ -60,7 +60,7 @@ class Trial:
         return self._absent_dtype(call, []) is not None
 
     def _recovers(self) -> bool:
-        """Queued work may report its error once more, and that must not be laid to the next call."""
+        """Queued work may report its error once more, and that must not be blamed on the next call."""
         for _ in range(2):
             with suppress(BackendUnavailable):
                 prove_available(self._backend)
