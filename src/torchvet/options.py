@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torchvet.results.vocabulary import AREAS, CONDITIONS, LEVELS, MODES, PRECISIONS, TIERS
 
-DEFAULT_BUDGET = 300.0
+DEFAULT_BUDGET, FULL_BUDGET = 300.0, 1800.0
 
 
 class Option(NamedTuple):
@@ -56,9 +56,14 @@ BENCH = (
         metavar="W",
         repeats=True,
     ),
-    Option("mode", "Default: training.", MODES, repeats=True),
+    Option("mode", "Default: training, but the default decoder generates.", MODES, repeats=True),
     Option("precision", "Default: float32.", PRECISIONS, repeats=True),
     Option("sizes", "Time just these sizes, such as 1,4,16.", metavar="N,N"),
-    Option("budget", f"Seconds a backend. Default: {DEFAULT_BUDGET:g}.", float, "S"),
+    Option(
+        "budget",
+        f"Seconds a backend. Default: {DEFAULT_BUDGET:g}; {FULL_BUDGET:g} with --full, none with --sizes.",
+        float,
+        "S",
+    ),
     Option("full", "Every workload, mode and precision, at all sizes.", bool),
 )

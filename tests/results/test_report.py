@@ -67,6 +67,12 @@ def test_nothing_but_a_pass_looks_like_one(tmp_path):
             "Yes, except in mixed precision",
             "Faster, but not shown to be right",
         ),
+        ([*tier_checks(), check("training::test_model_learns", "fail")], "No", "Not measured"),
+        (
+            [*tier_checks(), check("tensors::test_matmul_is_right", "fail")],
+            'For basic models, except: It fails the check "tensors::test_matmul_is_right"',
+            "Not measured",
+        ),
         ([*tier_checks("inference"), rung(1, 3)], "Not established", "Faster, but not shown to be right"),
         ([*tier_checks(), check(tier_checks()[-1].id, "unsupported"), rung(1, verdict="failed")], "No", "No"),
     ],

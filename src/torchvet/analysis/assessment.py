@@ -12,7 +12,7 @@ from torchvet.analysis.defects import Defect, Result
 from torchvet.results.cases import RECORDED, recorded_cases, scenario_of
 from torchvet.results.reader import DeviceResults
 from torchvet.results.records import BackendRecord, BenchRecord
-from torchvet.results.vocabulary import TIERS
+from torchvet.results.vocabulary import TIERS, Outcome
 
 # The columns of the table of models. Each is a tier's name too.
 Use = Literal["inference", "training", "mixed-precision"]
@@ -87,6 +87,11 @@ class Assessment:
         places = sorted({place for check in check_ids for place in self._places.get(check, ())})
         return [self.defects[place] for place in places]
 
+    def failed_steps(self, tier: str) -> set[Outcome]:
+        """The outcomes of the tier's checks of whole steps that did not pass."""
+        blockers = self.first_tiers[tier].blockers
+        return {blockers[check] for check in tiers.steps(tier) if check in blockers}
+
     def spoiling_every_step(self, use: str) -> list[Defect]:
         """The defects of whole steps that no call explains. They lie between calls, where any model may meet them."""
         return [one for one in self.behind(tiers.steps(use)) if not one.operators]
@@ -125,7 +130,7 @@ class Assessment:
         cells = [own[use] for own in self.models.values() for use in uses]
         own = [cells[uses[-1]] for cells in self.models.values()]
         first = self.first_tiers[name]
-        steps = {first.blockers[check] for check in tiers.steps(name) if check in first.blockers}
+        steps = self.failed_steps(name)
         is_tried = all(cell.status != "not tried" for cell in own)
         if steps - {*tiers.SILENT} or (is_tried and not any(cell.is_right for cell in own)):
             return "not earned"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchvet.errors import TorchvetError
-from torchvet.options import DEFAULT_BUDGET
+from torchvet.options import DEFAULT_BUDGET, FULL_BUDGET
 from torchvet.results.vocabulary import CALLS, HUGGING_FACE, MODES, PRECISIONS, PRIMITIVE
 from torchvet.worker.link import Message, Request
 
@@ -36,7 +36,6 @@ _PRIMITIVE_SIZES = {
 }
 BUILT_IN = (*_SIZES, *_PRIMITIVE_SIZES)
 _DEFAULT = (CALLS, *MODELS, "elementwise", *REAL_MODELS)
-FULL_BUDGET = 1800.0
 
 
 class Ladder(NamedTuple):

@@ -20,7 +20,7 @@ from torchvet.options import BACKEND, BENCH, JOBS, LEVEL, LIMITS, RAY
 def run(backends: tuple[str, ...], level: str | None, jobs: int | None, out: Path, **chosen: Any) -> None:
     """Check, benchmark, save the rules for "auto", and report, in one go.
 
-    With no accelerator and no --backend, it demonstrates all that on torch's own lazy backend, at level quick.
+    With no other backend installed or named, it demonstrates all that on torch's own lazy backend, at level quick.
     """
     from pytest import ExitCode
 

@@ -63,7 +63,8 @@ def defects(results: tuple[Path, ...], backend: str | None, number: int | None, 
             )
             click.echo("\n".join([*in_full(own), ""]))
         if any(found.values()):
-            click.echo("`--script N` prints the script of defect N, for a bug report.")
+            choice = "--backend B " * (sum(map(bool, found.values())) > 1 or backend is not None)
+            click.echo(f"`{choice}--script N` prints the script of defect N, for a bug report.")
 
 
 @click.command()

@@ -124,7 +124,7 @@ def _advice(examination: Examination, backend: str) -> tuple[str | None, str]:
     if not examination.is_complete:
         return "cpu", f"Use the CPU: it is not established that {backend} gives right results for this job."
     if not (speedup := examination.speedup):
-        return None, "There is nothing to compare the speed with."
+        return None, "The speed was not compared with the CPU's."
     if speedup.verdict == "faster":
         leaks = any(finding.kind == "leak" and finding.cause == "backend" for finding in examination.findings)
         return backend, f"Use {backend}: it is faster{', for runs short enough to outlast its leak' * leaks}."

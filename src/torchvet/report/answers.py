@@ -20,6 +20,8 @@ Tone = Literal["good", "bad", "doubt", "none"]
 _MOST_NAMED = 3
 _MOST_DEFECTS = 5
 _BASIC = "For basic models"
+_BASICS_TRAIN = "An MLP, a CNN and a transformer train right"
+_NO_MODELS = "The built-in models were not tried: they need level standard."
 _FURTHER_TIERS = {"mixed-precision": "in mixed precision", "multi-device": "on several devices"}
 
 
@@ -111,15 +113,16 @@ def _without_models(assessment: Assessment) -> Answer:
     results = assessment.first_tiers
     tier, worst = results["training"], _worst(worst_for_models(assessment))
     if not tier.earned:
-        detail = f"{_about_blockers(tier)}{' Inference is earned.' * results['inference'].earned} {worst}".strip()
-        return (
-            Answer("bad", "No", detail) if tier.status == "not earned" else Answer("doubt", "Not established", detail)
-        )
+        detail = f"{_about_blockers(tier)}{' Inference is earned.' * results['inference'].earned}"
+        if tier.status == "not established":
+            return Answer("doubt", "Not established", f"{detail} {worst}".strip())
+        if not assessment.failed_steps("training") and (named := worst_for_models(assessment)):
+            titles = "; ".join(one.title for one in named[:_MOST_NAMED])
+            return Answer("doubt", f"{_BASIC}, except: {titles}", f"{_BASICS_TRAIN}. {detail} {_NO_MODELS}")
+        return Answer("bad", "No", f"{detail} {worst}".strip())
     further = " and ".join(words for name, words in _FURTHER_TIERS.items() if results[name].earned)
-    detail = f"An MLP, a CNN and a transformer train right{f', also {further}' * bool(further)}."
-    return Answer(
-        "doubt", _BASIC, f"{detail} The built-in models were not tried: they need level standard. {worst}".strip()
-    )
+    detail = f"{_BASICS_TRAIN}{f', also {further}' * bool(further)}."
+    return Answer("doubt", _BASIC, f"{detail} {_NO_MODELS} {worst}".strip())
 
 
 def _about_blockers(tier: tiers.TierResult) -> str:

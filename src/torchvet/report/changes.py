@@ -81,7 +81,11 @@ def _title(one: Comparison) -> str:
 def _tally(one: Comparison) -> str:
     counts = Counter(change.kind for change in (*one.defects, *one.changes))
     if counts:
-        return ", ".join(f"{counts[kind]:,} {kind}" for kind in KINDS if counts[kind])
+        return ", ".join(
+            f"{counts[kind]:,} {kind}{'s' * (counts[kind] > 1 and kind.endswith('defect'))}"
+            for kind in KINDS
+            if counts[kind]
+        )
     return f"no change in {one.compared:,} results" if one.compared else "nothing to compare"
 
 

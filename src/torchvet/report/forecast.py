@@ -16,13 +16,15 @@ _PRECISION = "float32"
 
 
 class Forecast:
-    """A wrong answer is never fast. So calls that meet a defect count as worked round, on the CPU."""
+    """A wrong answer is never fast. So calls that meet a defect count as moved to the CPU."""
 
     def __init__(self, column: Column, prediction: Prediction, costs: CostModel | None, work: Work | str) -> None:
         self.column, self._prediction = column, prediction
         self._on_cpu = sorted({hit.call.split()[0].rpartition(".")[2].strip("_") for hit in prediction.hits})
         self._estimate = self._batch = None
-        self._no_speed = "the results have no timed calls of real hardware, which `torchvet bench` makes"
+        self._no_speed = "the results have no timed calls, which `torchvet bench` makes"
+        if column.backend.emulation:
+            self._no_speed = f"it ran {column.backend.emulation}, and such timings say nothing about hardware"
         if not costs:
             return
         if isinstance(work, str):

@@ -54,7 +54,7 @@ def summary(devices: Iterable[DeviceResults], *, colour: bool) -> str:
                 console.print(Text(f"Tier {words}", _TIER_STYLES.get(status, "yellow")), soft_wrap=True)
             if assessment.version > 1:
                 earned = [name for name, tier in assessment.first_tiers.items() if tier.earned]
-                console.print(Text(f"Tiers of version 1, which --require-tier takes: {', '.join(earned) or 'none'}"))
+                console.print(Text(f"Tiers from the basic checks, for --require-tier: {', '.join(earned) or 'none'}"))
             for line in worst_defects(assessment.defects):
                 console.print(Text(line), soft_wrap=True)
         console.print()

@@ -63,7 +63,7 @@ class Costs:
         """The slowest first."""
         if not self.by_detour:
             return []
-        lines = [f"In {with_prefix(time.perf_counter() - self._began, 's')}, these calls met a defect:"]
+        lines = [f"In {with_prefix(time.perf_counter() - self._began, 's')}, these calls needed another route:"]
         for (operator, route, why), cost in sorted(self.by_detour.items(), key=lambda item: -item[1].seconds):
             calls = f"{cost.calls:,} call{'s' * (cost.calls != 1)} of {operator}"
             took = f"ran {route}, in {with_prefix(cost.seconds, 's')}"

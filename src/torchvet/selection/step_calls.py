@@ -96,7 +96,7 @@ def lines_of(calls: dict[str, list[CallSpec]], *, training: bool) -> dict[str, s
                 and spec.kwargs.get("p", 0)
             ):
                 lines.setdefault("dropout-in-training", place)
-    return lines | {f"{EVERY_STEP} {'training' if training else 'inference'}": "the model"}
+    return lines | {f"{EVERY_STEP} {'training' if training else 'inference'}": "every step"}
 
 
 def _of_distinct_shapes(batches: Iterable[Any]) -> list[Any]:
