@@ -7,6 +7,7 @@ import warnings
 
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 TYPE = sys.argv[1]
@@ -135,6 +136,16 @@ def threads_and_the_backward_pass():
     x.register_hook(lambda gradient: gradient * torch.full((1,), 3.0, device="cuda"))
     (x * x).backward()
     assert is_there(x) and x.grad.tolist() == [6]
+
+
+def checkpointing_gives_the_gradient_of_the_forward_pass():
+    def block(x, factor=1):
+        return torch.nn.functional.dropout(x) * factor
+
+    for options in ({"use_reentrant": True}, {"use_reentrant": False, "factor": 3}):
+        x = torch.ones(40, device="cuda", requires_grad=True)
+        (y := checkpoint(block, x, **options)).sum().backward()
+        assert x.grad.tolist() == y.tolist() and max(y.tolist()) == 2 * options.get("factor", 1)
 
 
 def a_loader_with_a_worker():

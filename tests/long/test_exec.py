@@ -28,7 +28,7 @@ sys.exit(7)
 def test_the_habits_of_scripts_for_cuda_work(project, backend, profile):
     run = project.torchvet("exec", "--backend", backend, "--", HABITS, backend, env={"TORCHVET_SIM_PROFILE": profile})
     said = [line.split()[0] for line in run.output.splitlines() if line.startswith(("ok ", "FAILED "))]
-    assert (run.status, said) == (0, ["ok"] * 15), run.output
+    assert (run.status, said) == (0, ["ok"] * 16), run.output
     warnings = [line for line in run.output.splitlines() if line.startswith("torchvet: ")]
     assert len(warnings) == len(set(warnings)) and "never used" not in run.output
 

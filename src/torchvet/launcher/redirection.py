@@ -12,6 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils._device import DeviceContext
@@ -34,6 +35,7 @@ from torchvet.workloads.transfer import Mover
 Warn = Callable[[str], None]
 
 _READS = frozenset({Tensor.item, Tensor.tolist, Tensor.cpu, Tensor.__bool__})
+_CHECKPOINT_OPTIONS = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
 _CASTS = {Tensor.bfloat16: torch.bfloat16, Tensor.half: torch.float16, Tensor.double: torch.float64}
 _IS_CUDA: Any = Tensor.is_cuda.__get__  # type: ignore[attr-defined]
 _SPECIAL = frozenset({*_READS, *_CASTS, Tensor.to, Tensor.type, Tensor.pin_memory, _IS_CUDA})
@@ -166,6 +168,12 @@ def _adapt_training(patches: Patches, backend: Backend, warn: Warn) -> None:
             raise TorchvetError(f"{backend.name} has no process group that could stand for nccl.")
         init(name, *args, **kwargs)
 
+    def keep_activations(_: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+        warn(f"torch cannot checkpoint activations on {backend.name}, so they are all kept, which takes more memory.")
+        return function(*args, **{name: one for name, one in kwargs.items() if name not in _CHECKPOINT_OPTIONS})
+
+    if not hasattr(torch, backend.device().type):  # checkpointing asks that module for the generator's state
+        patches.wrap(torch.utils.checkpoint, "checkpoint", keep_activations)
     patches.wrap(DataLoader, "__init__", make_loader)
     for kind in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
         patches.wrap(kind, "__init__", make_optimizer)

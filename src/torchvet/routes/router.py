@@ -51,6 +51,7 @@ class Router(TorchFunctionMode):
         self._costs, self._warn = costs, warn
         self._precision = cache(partial(float32_precision, backend))
         self._suspects = {one.operator for one in known.evidence.triggers} | known.functions.keys()
+        self._of_lacking_dtypes = {one.title for one in known.evidence.triggers if one.operator == ANY_CALL}
         self._paths: dict[Any, str] = {}
         self._by_signature: dict[Hashable, Decision] = {}
         self._by_facts: dict[tuple[str, ...], Decision] = {}
@@ -112,8 +113,7 @@ class Router(TorchFunctionMode):
     def _hits(self, lines: tuple[str, ...]) -> list[Hit]:
         """A call that is as near to a wrong one as to a right one counts too."""
         prediction = self._known.evidence.predict({line + more: "" for line in lines for more in _BY_VALUES})
-        lacked = {one.title for one in self._known.evidence.triggers if one.operator == ANY_CALL}
-        return [one for one in (*prediction.hits, *prediction.doubts) if one.title not in lacked]
+        return [one for one in (*prediction.hits, *prediction.doubts) if one.title not in self._of_lacking_dtypes]
 
     def _choose(self, path: str, args: Any, kwargs: Any, lines: tuple[str, ...], hit: Hit) -> Decision:
         name, began = _name_of(path), time.perf_counter()
