@@ -20,6 +20,7 @@ from torchvet.calls.description import CallSpec, to_json
 from torchvet.calls.observation import observe
 from torchvet.calls.recorder import Recorder, key_of
 from torchvet.results.cases import RECORDED_PATH
+from torchvet.selection.step_calls import traits_of
 from torchvet.sim import profiles
 from torchvet.testing import recorded
 from torchvet.workloads.zoo.architectures import SHIPPED
@@ -128,9 +129,13 @@ def fit_all(recordings: Mapping[str, list[CallSpec]], device: torch.device) -> R
     return {case: [one for spec in calls if (one := fitted[key_of(spec)])] for case, calls in shortened.items()}
 
 
+def models_traits() -> dict[str, dict[str, str]]:
+    return {name: own for name, architecture in SHIPPED.items() if (own := traits_of(architecture.build()))}
+
+
 def write(recordings: Mapping[str, list[CallSpec]]) -> None:
     versions = {name: version(name) for name in ("torch", "transformers", "diffusers", "peft")}
-    recorded.write(recordings, versions)
+    recorded.write(recordings, versions, models_traits())
     click.echo(f"{len(recordings)} checks; {RECORDED_PATH.name} has {RECORDED_PATH.stat().st_size:,} bytes.")
 
 

@@ -98,3 +98,19 @@ with torchvet.workarounds("sim", [], ["aten::cumsum", "aten::_to_copy", "embeddi
     assert table.weight.norm().item() < 0.11
     with torch.autocast("sim"):
         assert (ones.half() * 1e-5).reciprocal().isfinite().all()
+
+with torchvet.workarounds("sim", [], ["aten::mm"]), torch.inference_mode():
+    tall = torch.ones(1, 16385, device="sim")
+    assert functional.linear(tall, tall).item() == 16385
+with torchvet.workarounds("sim", [], ["to"]), torch.autocast("sim"):
+    narrow = torch.ones(2, device="sim", dtype=torch.float16)
+    assert (narrow.float().dtype, narrow.float().type_as(narrow).dtype) == (torch.float32, torch.float16)
+norm = nn.BatchNorm1d(4).to("sim")
+first = norm(X.to("sim"))
+with torchvet.workarounds("sim", [], ["batch_norm"]):
+    (first + norm(X.to("sim"))).sum().backward()
+with Patches() as patches:
+    install(patches, backend, Known(Evidence([Trigger("elu is wrong", "wrong", "elu", [], [])], [])))
+    for in_place in (lambda one: functional.elu(one, inplace=True), functional.elu_):
+        in_place(values := torch.full((3,), -9.0, device="sim"))
+        assert values.min().item() > -1

@@ -77,8 +77,9 @@ def test_a_rerun_that_passes_hides_no_failure_but_a_later_run_does(tmp_path):
     assert matrix.notices == ["On acme, a later run with the same versions replaced the failure of a::x."]
 
 
-def test_a_later_skip_hides_no_failure(tmp_path):
-    files = [write_run(tmp_path, records=[check("a::x", outcome)]) for outcome in ("fail", "skip")]
+@pytest.mark.parametrize("later", ["skip", "error"])
+def test_a_later_run_without_a_result_hides_no_failure(tmp_path, later):
+    files = [write_run(tmp_path, records=[check("a::x", outcome)]) for outcome in ("fail", later)]
     assert outcomes(matrix_of(tmp_path)) == {"a::x": "fail"}
     assert merge(read_runs(files, print))[0].checks["a::x"].outcome == "fail"
 

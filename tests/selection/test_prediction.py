@@ -7,14 +7,17 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchvet
+from torchvet import Workload
 from torchvet.analysis.evidence import evidence_of
 from torchvet.analysis.prediction import Evidence, Trigger
 from torchvet.results import facts
 from torchvet.results.cases import RECORDED, recorded_cases
 from torchvet.results.records import Symptom
+from torchvet.results.vocabulary import CallWork
 from torchvet.selection import inventory
 from torchvet.selection.build_rules import derive
 from torchvet.selection.eligibility import Job
+from torchvet.selection.job_calls import record
 from torchvet.selection.job_size import sized
 from torchvet.selection.saved_rules import save
 from torchvet.selection.select import decide
@@ -274,3 +277,33 @@ def test_a_benchmark_that_meets_a_known_defect_keeps_only_models_with_that_opera
     assert choose(gpu, nn.ReLU).device.label == taken
     assert evidence_of([found]).predict({f"{wrong} dtype=float32 backward": ""}).verdict == "wrong"
     assert decide("auto", Job("training", "float32"), None).device.label == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("kind", "family", "failure", "verdict"),
+    [("attention", "attention", "error", "unknown"), ("lstm", "recurrent", "wrong", "wrong")],
+)
+def test_a_benchmark_that_fails_speaks_against_the_models_with_its_layer(kind, family, failure, verdict):
+    found, line = measured(device("dml")), f"{kind} dtype=float32 backward"
+    found.checks["layer"] = check("operators::test_layer", "pass", right_calls=[line])
+    assert evidence_of([found]).predict({line: ""}).verdict == "right"
+    found.benches["rung"] = failed = rung(1, family=family, failure=failure, reproduced=failure == "wrong" or None)
+    calls = [CallWork(name, name, name, "float32", True, 1, 0, 0, 0) for name in (kind, "linear")]
+    failed.work = failed.work.model_copy(update={"calls": calls})
+    evidence = evidence_of([found])
+    assert (evidence.predict({line: ""}).verdict, evidence.predict(calls_of(mlp(nn.ReLU))).verdict) == (
+        verdict,
+        "right",
+    )
+
+
+def test_sizing_a_workload_with_a_loader_draws_no_random_number():
+    loader = torch.utils.data.DataLoader(BATCH, 2, shuffle=True)
+    workload, state = Workload(mlp(nn.ReLU), loader, lambda model, batch: model(batch).sum()), torch.get_rng_state()
+    sized(Job("training", "float32"), workload, None, measure=False)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(("name", "trait"), [("gpt2", "tied-weights"), ("lora", "frozen-parameters")])
+def test_a_built_in_architecture_has_its_traits_in_training(name, trait):
+    assert [trait in record(name, None, mode, counts=False)[0] for mode in ("training", "inference")] == [True, False]

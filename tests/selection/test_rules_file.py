@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from machines import CROSSES_AT_8, device, ladder, results, rung
+from machines import CROSSES_AT_8, check, device, ladder, results, rung
 
 from torchvet import TorchvetError
 from torchvet.analysis.costs import CostModel, Family, Price
@@ -103,6 +103,21 @@ def test_a_checks_defect_does_not_hide_a_saved_one_of_a_benchmark(tmp_path, monk
     for what in defects:
         path = save([replace(sound, defects={"training": what})], None)
     assert read_rules(path).devices[0].defects == {"training": defects[0]}
+
+
+def test_mending_one_benchmark_clears_no_other_defect(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHVET_HOME", str(tmp_path))
+    wrong = [rung(1, family=one, verdict="wrong", failure="wrong", reproduced=True) for one in ("dense", "attention")]
+    failed = check("tensors::test_matmul_is_right", "fail", reproduced=True)
+    save(derive([results(device("cuda"), wrong, checks=[failed])]), None)
+    [saved] = read_rules(save(derive([results(device("cuda"), [rung(1, 2)], tier=None)]), None)).devices
+    assert [one.split()[2] for one in saved.defects_of("training")] == ["attention", failed.id]
+
+
+def test_a_run_that_tries_no_tier_keeps_those_that_were_earned(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHVET_HOME", str(tmp_path))
+    save(rules_for("dml"), None)
+    assert read_rules(save(rules_for("dml", tier=None), None)).devices[0].tiers == ["inference", "training"]
 
 
 def test_timing_one_workload_keeps_the_rules_of_the_others(tmp_path, monkeypatch):

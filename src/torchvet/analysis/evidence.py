@@ -11,7 +11,10 @@ from torchvet.analysis.defects import Result
 from torchvet.analysis.prediction import ANY_CALL, EVERY_STEP, IN_A_BENCH, TRAITS, Evidence, Trigger
 from torchvet.results.facts import UNUSUAL
 from torchvet.results.reader import DeviceResults
+from torchvet.results.records import BenchRecord
 from torchvet.results.vocabulary import SEVERITY
+
+_LAYERS = ("attention", "lstm", "gru")
 
 
 def evidence_of(devices: Sequence[DeviceResults]) -> Evidence:
@@ -46,6 +49,14 @@ def evidence_of(devices: Sequence[DeviceResults]) -> Evidence:
         named = {*bench.wrong_operators}.union(*(one for one in alike if {*one} & {*bench.wrong_operators}))
         conditions = ["backward"] * (bench.mode == "training")
         triggers += [Trigger(f"{one} {IN_A_BENCH}", "wrong", one, conditions, []) for one in sorted(named)]
+    for bench in (one for one in column.benches.values() if one.failure and one.reproduced is not False):
+        if bench.failure == "error":  # it is loud, so it only leaves the models with those operators uncovered
+            suspects = _suspects(bench, column)
+            right = {line for line in right if line.partition(" ")[0] not in suspects}
+        elif bench.reproduced and bench.is_recurrent:
+            kind = {"crash": "crash", "timeout": "hang"}.get(bench.failure or "", "wrong")
+            conditions = ["backward"] * (bench.mode == "training")
+            triggers += [Trigger(f"{one} {IN_A_BENCH}", kind, one, conditions, []) for one in _suspects(bench, column)]
     for use in ("inference", "training"):
         line = f"{EVERY_STEP} {use}"
         triggers += [
@@ -59,3 +70,11 @@ def evidence_of(devices: Sequence[DeviceResults]) -> Evidence:
         right |= {line} if are_settled and not (assessment.spoiling_every_step(use) or is_doubted) else set()
     # Calls on the CPU under another name show nothing about any device.
     return Evidence(triggers, [] if backend.is_cpu_alias else sorted(right))
+
+
+def _suspects(failed: BenchRecord, column: Column) -> list[str]:
+    """The operators that no right step had; and of those only the attention or recurrent layers, if there are any."""
+    right = (one.work for one in column.benches.values() if one.speedup and one.work and one.mode == failed.mode)
+    cleared = {call.operator for work in right for call in work.calls}
+    calls = [one for one in (failed.work.calls if failed.work else ()) if one.operator not in cleared]
+    return sorted({one.operator for one in [one for one in calls if one.kind in _LAYERS] or calls})

@@ -258,7 +258,8 @@ class CheckTable:
             }
         )
         # On one device, as in `DeviceResults.add`; then, of like devices, the worst.
-        of_devices = _best(ranks, ["device", "id"], ["ran", "run", "severity"])
+        of_runs = _best(ranks, ["device", "id", "run"], ["severity"])
+        of_devices = _best(of_runs, ["device", "id"], ["ran", "run"])
         standing = _best(of_devices, ["column", "id"], ["severity", "run"]).sort_values("column", kind="stable")
         frame["column"] = _categorical(ranks["column"].to_numpy(), list(names))
         frame["machines_differ"] = False

@@ -21,7 +21,7 @@ EVERY_STEP = "every-step"
 # That of a trigger which any call can meet, as by a dtype that the backend lacks.
 ANY_CALL = "any-call"
 # The end of the title of a trigger that comes from a benchmark.
-IN_A_BENCH = "may be silently wrong, by what the benchmark showed"
+IN_A_BENCH = "may go wrong, by what the benchmark showed"
 # The place of the optimizer's calls.
 UPDATE = "the optimizer"
 # What a model can have beside its calls, and the check that shows whether the device copes. Each counts as a call.

@@ -132,7 +132,7 @@ class _Rung:
         calls = [one for one in counted if one.kernel in kernels and one.kind in _OF_ONE_LAYER]
         if not (self._reference and calls and kernels == {one.kernel for one in calls}):
             return []
-        is_all = self._reference.is_right_once_corrected(self._backend, self._place)
+        is_all = self._reference.is_right_once_corrected(self._backend, self._place, kernels)
         return sorted({one.operator for one in calls}) if is_all else []
 
     @contextmanager

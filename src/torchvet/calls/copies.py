@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from torchvet.calls.call import CPU, Call
@@ -39,7 +41,10 @@ def on_copies(function: Callable[..., Any], args: Any, kwargs: Any, there: Chang
             if original.shape != copy.shape:  # as for out=torch.empty(0)
                 original.resize_(copy.shape)
             # An operator may write a weight without a gradient, as `embedding` does for `max_norm`.
-            with torch.set_grad_enabled(has_gradients and not (original.is_leaf and original.requires_grad)):
+            tracks = torch.set_grad_enabled(has_gradients and not (original.is_leaf and original.requires_grad))
+            # A write that torch does not count must not be counted here, or an earlier call's backward pass raises.
+            is_counted = copy._version != version or original.is_inference()
+            with tracks, nullcontext() if is_counted else _unsafe_preserve_version_counter(original):
                 original.copy_(copy.to(original.dtype).to(original.device))
     passed_on = {id(copies[identity]): one for identity, one in originals.items()}
     if getattr(function, "__name__", "") in _WITH_LENGTHS:

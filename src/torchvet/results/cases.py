@@ -15,7 +15,7 @@ from torchvet.results.records import CheckRecord
 AREA = "operators"
 # The checks that replay the calls of real models. A case is MODEL-MODE-PRECISION.
 RECORDED = "models::test_calls"
-# JSON lines: the versions that recorded it; the names of the cases; each case's calls, by number; then the calls.
+# JSON lines: the versions and the models' traits; the names of the cases; each case's calls, by number; then the calls.
 RECORDED_PATH = CONFORMANCE / "models" / "calls.jsonl.gz"
 # The map's columns for checks that have no dtype of their own.
 COMBINED, INVALID = "combined", "invalid"

@@ -119,5 +119,5 @@ class Work(NamedTuple):
 
 
 def extent_of(outcome: Outcome) -> int:
-    """How much an outcome shows: a skip shows more than no run, and less than any result."""
-    return {"notrun": 0, "skip": 1}.get(outcome, 2)
+    """How much an outcome shows: a skip or torchvet's own error shows more than no run, and less than a result."""
+    return {"notrun": 0, "skip": 1, "error": 1}.get(outcome, 2)

@@ -95,10 +95,10 @@ class Router(TorchFunctionMode):
                 lines = tuple(facts_of(form.make(None)) for form in forms_of(spec, has_gradients))
             except (RuntimeError, TypeError, IndexError, ValueError):  # a sparse tensor, or an invalid call
                 return None
-        if lines not in self._by_facts:
+        if (key := (path, *lines)) not in self._by_facts:
             hits = self._hits(lines)
-            self._by_facts[lines] = self._choose(path, args, kwargs, lines, hits[0]) if hits else None
-        return self._by_facts[lines]
+            self._by_facts[key] = self._choose(path, args, kwargs, lines, hits[0]) if hits else None
+        return self._by_facts[key]
 
     def _computes_on_the_device(self, name: str, args: Any, kwargs: Any) -> bool:
         leaves = tree_leaves((args, kwargs))
@@ -138,7 +138,7 @@ class Router(TorchFunctionMode):
         if policies:
             if not self._hits(tuple(line.replace(" non-contiguous", "") for line in lines)):
                 yield routes.contiguous(self._device)
-            if not self._hits(tuple(_HALF.sub("dtype=float32", line) for line in lines)):
+            if name != "to" and not self._hits(tuple(_HALF.sub("dtype=float32", line) for line in lines)):
                 yield routes.wider(self._device, name)
             if name in DECOMPOSITIONS:
                 yield Route("as simpler operators", partial(self._decomposed, DECOMPOSITIONS[name]))
@@ -187,7 +187,17 @@ class KernelRouter(Watcher):
         if name in self._kernels and any(map(self._is_of_the_device, tree_leaves((args, kwargs)))):
             detour = Detour(f"aten::{name}", routes.ON_THE_CPU, self._kernels[name])
             return self._costs.timed(detour, partial(on_the_cpu, self._device, function, args, kwargs))
+        if name and torch.is_inference_mode_enabled() and self._is_made_of_others(function):
+            with self:  # without autograd it arrives whole, and its kernels would pass unseen
+                return function.decompose(*args, **kwargs)
         return function(*args, **kwargs)
+
+    def _is_made_of_others(self, function: Any) -> bool:
+        name, has = function.name(), torch._C._dispatch_has_kernel_for_dispatch_key
+        own = torch._C._dispatch_key_for_device(self._device.type)
+        return bool(
+            torch._C._dispatch_has_kernel(name) and has(name, "CompositeImplicitAutograd") and not has(name, own)
+        )
 
 
 def _name_of(path: str) -> str:

@@ -45,7 +45,7 @@ def wider(device: torch.device, operator: str) -> Route:
 def cpu(device: torch.device, operator: str) -> Route:
     def run(function: Any, args: Any, kwargs: Any) -> Any:
         """The CPU is outside the device's autocast, and is slow at products in half precision."""
-        is_widened = _autocast_dtype(device) or traits.is_product(operator)
+        is_widened = operator != "to" and (_autocast_dtype(device) or traits.is_product(operator))
         widened = wraps(function)(lambda *args, **kwargs: _in_float32(device, operator, function, args, kwargs))
         return on_the_cpu(device, widened if is_widened else function, args, kwargs)
 
@@ -63,7 +63,7 @@ def _in_float32(device: torch.device, operator: str, function: Any, args: Any, k
     floats = [one for one in leaves if isinstance(one, Tensor) and one.is_floating_point()]
     dtypes = [one.dtype for one in [one for one in floats if one.dim()] or floats]
     narrow = reduce(torch.promote_types, dtypes[:1] if "norm" in operator else dtypes) if dtypes else torch.float32
-    if operator == "to" or any(isinstance(one, torch.dtype) for one in leaves):
+    if any(isinstance(one, torch.dtype) for one in leaves):
         narrow = torch.float32  # the call names the dtype of its result
     elif autocast and (operator in _LOWERED or traits.is_product(operator)):
         narrow = autocast

@@ -53,7 +53,7 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
         # A win on fused arithmetic says nothing about other models of its size. The cost model knows of it.
         if record.work and record.mode in MODES and record.precision in PRECISIONS and record.workload != "elementwise":
             ladders.setdefault((record.mode, record.precision, record.workload), []).append(record)
-    return DeviceRules(
+    rules = DeviceRules(
         backend=backend.adapter,
         device_index=backend.device_index or 0,
         machine=backend.machine,
@@ -65,28 +65,29 @@ def _device_rules(results: DeviceResults) -> DeviceRules:
         evidence=evidence_of([results]).packed() if has_calls else "",
         rules=[] if backend.emulation or backend.is_cpu_alias else [rule_of(records) for records in ladders.values()],
         costs=costs.packed() if (costs := costs_of(results)) and not backend.is_cpu_alias else "",
-        defects=_defects(results, assessment),
         adapter_file=backend.adapter_file and with_names(backend.adapter_file),
         simulated=backend.simulated,
         emulation=backend.emulation,
         right_rungs=[_rung_name(record) for record in results.benches.values() if record.speedup],
+        untried_tiers=[
+            name for name, status in statuses.items() if status == "not established" and not assessment.defects
+        ],
     )
+    return rules.with_defects(_defects(results, assessment))
 
 
-def _defects(results: DeviceResults, assessment: Assessment) -> dict[str, str]:
-    found: dict[str, str] = {}
+def _defects(results: DeviceResults, assessment: Assessment) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {tier: [] for tier in TIERS}
     for record in results.benches.values():
         if record.reproduced and not record.is_recurrent:
             lowest = 2 if record.precision == "autocast" else 1 if record.mode == "training" else 0
-            if assessment.explains(record):
-                found = dict.fromkeys(TIERS[lowest:3], f"{OF_KNOWN_OPERATORS}{defect_of(record)}") | found
-            else:
-                found |= dict.fromkeys(TIERS[lowest:3], defect_of(record))
+            for name in TIERS[lowest:3]:
+                found[name].append(OF_KNOWN_OPERATORS * assessment.explains(record) + defect_of(record))
     for name, tier in assessment.first_tiers.items():
         is_claimed = name == "mixed-precision" and "autocast" in results.backend.capabilities
         for check in (results.checks[one] for one in tier.blockers if one in results.checks):
             if check.reproduced or tiers.is_refused_essential(check) or (is_claimed and check.outcome == "unsupported"):
-                found[name] = f"{check.outcome} in {check.id}"
+                found[name].insert(0, f"{check.outcome} in {check.id}")
                 break
     return found
 

@@ -52,9 +52,9 @@ def objection(device: Device, rules: DeviceRules | None, job: Job) -> Standing |
     ladders = rules.rules if rules else []
     family = job.work.family if job.work else None
     prediction = _prediction(rules, job)
-    defects = [rules.defects.get(tier)] if rules else []
+    defects = rules.defects_of(tier) if rules else []
     if rules and tier in rules.partial_tiers and prediction and prediction.verdict == "right":
-        defects = [one for one in defects if one and not is_excusable(one)]
+        defects = [one for one in defects if not is_excusable(one)]
     defects += [one.defect for one in ladders if (one.family, one.mode, one.precision) == (family, *job[:2])]
     if defect := next(filter(None, defects), None):
         return Standing("defect", f"has a reproduced defect: {defect}")

@@ -51,12 +51,12 @@ def _recorded_case(name: str, mode: str) -> str:
 def record(name: str, size: int | None, mode: str, counts: bool) -> tuple[dict[str, str], dict[str, Any] | str]:
     from torchvet.calls.call import CPU
     from torchvet.selection.step_calls import lines_of, step_calls
-    from torchvet.testing.recorded import calls_of
+    from torchvet.testing.recorded import calls_of, traits_of
     from torchvet.workloads.loader import blaming
 
     training = mode == "training"
     if not size and (case := _recorded_case(name, mode)):
-        calls = lines_of({"the model": calls_of(case)}, training=training)
+        calls = lines_of({"the model": calls_of(case)}, training=training) | (traits_of(case) if training else {})
         return calls, _counted(name, lambda: _built(name, size, training), training) if counts else ""
     workload, batches = _built(name, size, training)
     with blaming(name, "a step on the CPU"):

@@ -37,7 +37,7 @@ def sized(job: Job, model: Any, batch: Any, *, measure: bool) -> tuple[Job, Tria
     module = model.model if isinstance(model, Workload) else model
     weights_only = job._replace(memory=least_memory(module, training=training))
     if batch is None and isinstance(model, Workload):
-        if iter(model.train_data) is model.train_data:
+        if isinstance(model.train_data, Iterator):
             raise TorchvetError("give a batch too: to take one from the workload's iterator would use it up")
         with leaving_no_trace():  # a loader that shuffles draws a seed
             [batch] = first_batches(model, 1, training=training)

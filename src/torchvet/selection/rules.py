@@ -3,9 +3,9 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +83,20 @@ class DeviceRules:
     evidence: str = ""
     # The cost model, as `CostModel.packed` writes it.
     costs: str = ""
-    # The sizes of workloads that were timed and right, which clear saved defects. They are not stored.
+    # For each tier: the defects after the one in `defects`.
+    more_defects: dict[str, list[str]] = field(default_factory=dict)
+    # Not stored: the sizes of workloads that were right, and the tiers that the results say nothing about.
     right_rungs: list[str] = field(default_factory=list, compare=False)
+    untried_tiers: list[str] = field(default_factory=list, compare=False)
+
+    def defects_of(self, tier: str) -> list[str]:
+        return [one for one in (self.defects.get(tier), *self.more_defects.get(tier, ())) if one]
+
+    def with_defects(self, by_tier: Mapping[str, Iterable[str]]) -> "DeviceRules":
+        """One that stops every model comes first."""
+        every = {tier: sorted(dict.fromkeys(own), key=is_excusable) for tier, own in by_tier.items()}
+        first = {tier: own[0] for tier, own in every.items() if own}
+        return replace(self, defects=first, more_defects={tier: own[1:] for tier, own in every.items() if own[1:]})
 
     @property
     def identity(self) -> tuple[str, str, int]:
@@ -149,7 +161,7 @@ def to_json(rules: Rules) -> str:
     from pydantic import TypeAdapter
 
     fields = TypeAdapter(Rules).dump_python(
-        rules, exclude_defaults=True, exclude={"devices": {"__all__": {"right_rungs"}}}
+        rules, exclude_defaults=True, exclude={"devices": {"__all__": {"right_rungs", "untried_tiers"}}}
     )
     text = json.dumps(
         fields | {"digest": digest(torchvet.__version__, fields["devices"])}, indent=2, ensure_ascii=False

@@ -13,8 +13,9 @@ from torchvet.analysis.costs import CostModel
 from torchvet.analysis.prediction import IN_A_BENCH, Evidence
 from torchvet.errors import TorchvetError
 from torchvet.results import machine
+from torchvet.results.vocabulary import TIERS
 from torchvet.results.writer import explained, replace_file, require_writable
-from torchvet.selection.rules import FORMAT, DeviceRules, Rule, Rules, is_excusable, is_of_a_check, read_rules, to_json
+from torchvet.selection.rules import FORMAT, DeviceRules, Rule, Rules, is_of_a_check, read_rules, to_json
 
 
 def require_rules_path(out: Path | None) -> list[DeviceRules]:
@@ -43,26 +44,25 @@ def _with_untested(new: DeviceRules, old: DeviceRules | None) -> DeviceRules:
     """Under the same versions, what was saved stays until results test its subject again."""
     if old is None or (old.name, old.versions) != (new.name, new.versions):
         return new
-    kept = {
-        tier: what
-        for tier, what in old.defects.items()
-        if not (tier in (*new.tiers, *new.partial_tiers) if is_of_a_check(what) else _is_mended(what, new))
-    }
-    # A defect that some models are excused from must not take the place of one that stops them all.
-    of_benches = {tier: what for tier, what in kept.items() if not is_of_a_check(what)}
-    found = {tier: what for tier, what in new.defects.items() if not (tier in of_benches and is_excusable(what))}
+    kept = {tier: [one for one in old.defects_of(tier) if not _is_cleared(one, tier, new)] for tier in TIERS}
     rules = _ladders(new, old)
-    is_cleared = bool(new.right_rungs) and not (of_benches or any(one.defect for one in rules))
+    of_benches = [one for own in kept.values() for one in own if not is_of_a_check(one)]
+    are_benches_right = bool(new.right_rungs) and not (of_benches or any(one.defect for one in rules))
     merged = replace(
-        new,
-        defects=kept | found,
+        new.with_defects({tier: new.defects_of(tier) + kept[tier] for tier in TIERS}),
+        tiers=[one for one in TIERS if one in (old if one in new.untried_tiers else new).tiers],
+        partial_tiers=[one for one in TIERS if one in (old if one in new.untried_tiers else new).partial_tiers],
         rules=rules,
-        evidence=_evidence(new, old, is_cleared),
+        evidence=_evidence(new, old, are_benches_right),
         costs=_fuller(new.costs, old.costs),
     )
     if new.tiers_version < old.tiers_version:  # a run without the models cannot overrule what they showed
         return replace(merged, tiers=old.tiers, partial_tiers=old.partial_tiers, tiers_version=old.tiers_version)
     return merged
+
+
+def _is_cleared(defect: str, tier: str, new: DeviceRules) -> bool:
+    return tier in (*new.tiers, *new.partial_tiers) if is_of_a_check(defect) else _is_mended(defect, new)
 
 
 def _is_mended(defect: str, new: DeviceRules) -> bool:

@@ -52,7 +52,7 @@ def step_calls(workload: Workload, batches: Iterable[Any], device: torch.device,
             except (RuntimeError, TypeError):  # it needs a closure, or sparse gradients
                 unseen.lines[f"{_UNSEEN} {type(optimizer).__name__}.step"] = UPDATE
     lines = lines_of(recorder.by_place, training=training)
-    return lines | unseen.lines | (_traits(model) if training else {})
+    return lines | unseen.lines | (traits_of(model) if training else {})
 
 
 class _Unseen(TorchDispatchMode):
@@ -111,7 +111,7 @@ def _of_distinct_shapes(batches: Iterable[Any]) -> list[Any]:
     ]
 
 
-def _traits(model: nn.Module) -> dict[str, str]:
+def traits_of(model: nn.Module) -> dict[str, str]:
     distinct, every = dict(model.named_parameters()), dict(model.named_parameters(remove_duplicate=False))
     layers = dict(model.named_modules())
     # A layer that is used twice has its parameters once, and so nothing to untie.

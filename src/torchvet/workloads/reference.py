@@ -67,13 +67,13 @@ class StepReference:
             runner.step(copy.deepcopy(batch))
         if tracer.first:
             call, wrong = tracer.first
-            raise WrongCalls(f"{call}: {wrong.message}", [name.split(".")[1] for name in tracer.found])
+            raise WrongCalls(f"{call}: {wrong.message}", _kernels_in(tracer))
 
-    def is_right_once_corrected(self, backend: Backend, place: Place) -> bool:
-        """Whether the wrong calls are all that is wrong with the step."""
+    def is_right_once_corrected(self, backend: Backend, place: Place, kernels: set[str]) -> bool:
+        """Whether those kernels are all that is wrong with the step. Their NaN may have hidden another."""
         with suppress(Exception):
-            self.judge_step(backend, place, CorrectingTracer(backend))
-            return True
+            self.judge_step(backend, place, tracer := CorrectingTracer(backend))
+            return kernels.issuperset(_kernels_in(tracer))
         return False
 
     def judge_step(self, backend: Backend, place: Place, tracer: Tracer | None = None) -> None:
@@ -163,6 +163,10 @@ def _outputs_of(model: nn.Module) -> Iterator[list[Tensor]]:
         return
     with model.register_forward_hook(lambda _module, _inputs, output: outputs.extend(tensors_in(output))):
         yield outputs
+
+
+def _kernels_in(tracer: Tracer) -> list[str]:
+    return [name.split(".")[1] for name in tracer.found]
 
 
 def _weights(model: nn.Module) -> Tensors:
