@@ -32,6 +32,7 @@ def raised_by(mistake):
         (RuntimeError("Divisor override isn't supported for DirectML."), ""),
         (RuntimeError("DirectML scatter doesn't allow partially modified dimensions."), ""),
         (RuntimeError("makeDeviceForHostname(): unsupported gloo device"), ""),
+        (RuntimeError("UntypedStorage.resize_: got unexpected device type mps"), ""),
         (TypeError("Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64."), ""),
     ],
 )

@@ -123,8 +123,9 @@ def test_forked_draws_leave_the_sequence_alone(backend, device):
         unsupported("the backend's module has no get_rng_state")
     devices = {"devices": []} if device.index is None else {"devices": [device.index], "device_type": device.type}
     backend.manual_seed(1)
-    expected = torch.rand(SIZE, device=device).cpu()
+    _, expected = (torch.rand(SIZE, device=device).cpu() for _ in range(2))
     backend.manual_seed(1)
+    torch.rand(SIZE, device=device).cpu()  # or a state that holds only the seed would do
     with torch.random.fork_rng(**devices):
         backend.manual_seed(2)
         torch.rand(SIZE, device=device).cpu()

@@ -9,6 +9,7 @@ from torchvet.backend import accelerator
 from torchvet.checks import requires, unsupported
 from torchvet.testing.api import assert_on, crossed
 from torchvet.testing.memory import MB, most_for, quiet_memory
+from torchvet.testing.races import BUSY_SECONDS, delay_of
 from torchvet.testing.samples import numbered
 from torchvet.testing.subcases import check_each
 
@@ -51,8 +52,9 @@ def test_the_accelerator_is_this_device(backend, device, generic):
             generic.set_device_index(backend.index)
 
     def waits():
+        delay = delay_of(backend, BUSY_SECONDS)
         for name in (None, *spellings(device).values()):
-            downloaded = (torch.ones(3).to(device) + 1).to("cpu", non_blocking=backend.streams() is not None)
+            downloaded = (torch.ones(3).to(device) + delay()).to("cpu", non_blocking=backend.streams() is not None)
             generic.synchronize(name if name is not None or backend.current_device() else device)
             assert_same(downloaded.tolist(), [2.0] * 3)
 
@@ -88,6 +90,13 @@ def test_the_accelerator_counts_memory_as_the_backend_does(backend, device, gene
         held = memory.block(4 * MB)
         check_each({name: name for name, read in counters.items() if read}, check)
         assert held[-1].item() == 1, "emptying the cache changed a live tensor"
+        if stats.reserved and backend.cache_release():
+            large = memory.block(64 * MB)
+            before = stats.reserved(device)
+            del large
+            memory.settle()
+            generic.empty_cache()
+            assert stats.reserved(device) < before, "emptying the cache gave no memory back"
 
 
 @requires("streams")
@@ -100,12 +109,13 @@ def test_generic_streams_are_the_backends_streams(backend, device, oracle, gener
     main, side = generic.current_stream(device), torch.Stream(device)
     assert side.device == device, f"the stream is on {side.device}"
     assert main.stream_id == own.current(device).stream_id != side.stream_id, "the streams' ids disagree"
-    source = values.to(device) + 1
+    delay = delay_of(backend, BUSY_SECONDS)
+    source = values.to(device) + delay()
     side.wait_stream(main)
     generic.set_stream(side)
     try:
         current = generic.current_stream(device).stream_id, own.current(device).stream_id
-        doubled = source * 2
+        doubled = source * 2 * delay()
     finally:
         generic.set_stream(main)
     assert current == (side.stream_id,) * 2, "set_stream did not make the stream current"
@@ -121,7 +131,7 @@ def test_generic_events_mark_the_backends_work(backend, device, oracle, generic)
 
     Generation in transformers waits for its copies with such events.
     """
-    values = numbered(3, 4)
+    values, delay = numbered(3, 4), delay_of(backend, BUSY_SECONDS)
 
     def recorded(*stream):
         event = torch.Event(device)
@@ -136,7 +146,7 @@ def test_generic_events_mark_the_backends_work(backend, device, oracle, generic)
         ways["record()"] = recorded
 
     def check(record):
-        downloaded = (values.to(device) + 1).to("cpu", non_blocking=True)
+        downloaded = (values.to(device) + delay()).to("cpu", non_blocking=True)
         event = record()
         event.synchronize()
         oracle.assert_equal(downloaded.clone(), values + 1, "the download")

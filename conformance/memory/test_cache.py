@@ -112,6 +112,8 @@ def test_one_tensor_can_take_much_of_the_free_memory(backend, device, memory):
     block = torch.empty(size // 4, device=device)
     block[:4].fill_(1)
     block[-4:].fill_(2)
+    if size > 4 * GB:
+        block[-4 - GB : -GB].fill_(3)  # an offset of 32 bits would find the last elements here
     ends = block[:4].tolist(), block[-4:].tolist()
     assert ends == ([1] * 4, [2] * 4), f"the ends of a tensor of {size:,} bytes hold {ends}"
 

@@ -1,5 +1,7 @@
 """Really filling the device. These run only with `--fill-memory`, and never fill the host's memory."""
 
+from functools import partial
+
 import psutil
 import pytest
 import torch
@@ -93,6 +95,9 @@ def test_a_full_device_raises_and_keeps_its_tensors(filler, measured):
 
 def test_a_device_that_was_full_can_be_used_again(device, oracle, filler):
     """After steps that ran out of memory, training is right, and what was dropped can be allocated again."""
+    model = MODELS["mlp"]
+    trains = partial(oracle.compare, loss_and_gradients, uses=model.uses, depth=model.depth)
+    trains(model.build(), *model.batch())  # cuBLAS takes its own memory at its first use, and not from torch's cache
     filler.fill()
     first = filler.taken
     filler.drop(SIZES[0])
@@ -112,8 +117,7 @@ def test_a_device_that_was_full_can_be_used_again(device, oracle, filler):
     filler.assert_intact()
     filler.blocks.clear()
     filler.memory.settle()
-    model = MODELS["mlp"]
-    oracle.compare(loss_and_gradients, model.build(), *model.batch(), uses=model.uses, depth=model.depth)
+    trains(model.build(), *model.batch())
     filler.fill()
     # Other programs may have taken some of it in between.
     assert filler.taken >= first // 2, f"{first // MB:,} MiB fitted at first, and now only {filler.taken // MB:,}"

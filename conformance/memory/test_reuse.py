@@ -76,7 +76,8 @@ class Allocations(RuleBasedStateMachine):
             assert torch.all(tensor.cpu() == value), f"live tensor {number} no longer holds {value} throughout"
         if self.backend.memory_stats():
             sizes, booked = [tensor.nbytes for tensor, _ in self.live], self.memory.read() - self.baseline
-            is_near = sum(sizes) - KB <= booked <= sum(map(most_for, sizes))
+            # MPS gives a small tensor a whole cached block, up to 32 MB larger, and counts all of it.
+            is_near = sum(sizes) - KB <= booked <= len(sizes) * most_for(4 * max(LENGTHS))
             assert is_near, f"live tensors take {sum(sizes):,} bytes, and {booked:,} are counted"
 
     def teardown(self):

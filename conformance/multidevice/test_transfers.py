@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from torchvet.checks import level, requires, unsupported
+from torchvet.testing.races import BUSY_SECONDS, delay_of
 from torchvet.testing.samples import BASE_SHAPE, CORE_DTYPES, VIEWS, extremes, numbered, whole_numbers
 from torchvet.testing.subcases import check_each
 
@@ -44,17 +45,18 @@ def test_copies_between_devices_honour_layout_and_dtype(device, other_device, or
 
 
 @pytest.mark.parametrize("non_blocking", [False, True], ids=["blocking", "non-blocking"])
-def test_copy_is_ordered_with_work_on_both_devices(device, other_device, oracle, non_blocking):
+def test_copy_is_ordered_with_work_on_both_devices(backend, device, other_device, oracle, non_blocking):
     """A tensor passed back and forth between busy devices, with no wait in between, takes every step along."""
     values, shuffle = whole_numbers(256, 256), torch.eye(256)[torch.randperm(256)]
 
-    def relay(places):
+    def relay(places, delays):
         shuffles, tensor = [shuffle.to(place) for place in places], values.to(places[0])
         for turn in (1, 0) * 4:
-            tensor = tensor.to(places[turn], non_blocking=non_blocking) @ shuffles[turn] + 1
+            tensor = tensor.to(places[turn], non_blocking=non_blocking) @ shuffles[turn] + delays[turn]()
         return tensor
 
-    oracle.assert_equal(relay([device, other_device]), relay(["cpu", "cpu"]))
+    delays = [delay_of(backend, BUSY_SECONDS, place) for place in (device, other_device)]
+    oracle.assert_equal(relay([device, other_device], delays), relay(["cpu", "cpu"], [lambda: 1] * 2))
 
 
 @requires("current_device")

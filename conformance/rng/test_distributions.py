@@ -81,8 +81,8 @@ def test_long_draws_do_not_repeat_themselves(device):
 
     def check(sample):
         values = torch.cat([sample(2**19, device=device).cpu() for _ in range(2)])
-        # Neighbours are paired into 64 bits, since single float32 values do collide by chance.
-        pairs = values.view(torch.int64)
+        # Neighbours are paired into 64 bits, since single float32 values do collide by chance. A shift may be odd.
+        pairs = torch.cat([values.view(torch.int64), values[1:-1].clone().view(torch.int64)])
         repeats = len(pairs) - len(pairs.unique())
         assert repeats < 16, f"{repeats} of {len(pairs)} pairs of values occur more than once"
 

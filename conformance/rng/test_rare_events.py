@@ -74,7 +74,8 @@ def test_impossible_draws_never_come(device, dtype):
         # Some of torch's own kernels compare a draw from (0, 1] with the probability.
         "bernoulli_(1)": (lambda: outside(ones.clone().bernoulli_(1.0), 1, 1), 2, RESOLUTION),
         "multinomial": (partial(ruled_out, 1, False), 16, underflow),
-        "multinomial with replacement": (partial(ruled_out, 4, True), 8, 0),
+        # CUDA's kernel rounds its uniform draw to the weights' dtype, and zero then picks the first class.
+        "multinomial with replacement": (partial(ruled_out, 4, True), 8, underflow),
     }
 
     def check(case):

@@ -126,6 +126,7 @@ def test_reading_the_state_does_not_change_it(backend, device, oracle, seed):
 def test_checkpointing_replays_the_same_dropout(device, oracle, reentrant):
     """Activation checkpointing recomputes a block with the dropout mask of its forward pass."""
     x = torch.ones(1024).to(device).requires_grad_()
+    functional.dropout(x.detach()).cpu()  # or a state that holds only the seed would do
     # The product saves the mask's effect, which the backward pass then has to recompute.
     output = checkpoint(lambda x: functional.dropout(x) * x, x, use_reentrant=reentrant)
     forward = output.detach().cpu()

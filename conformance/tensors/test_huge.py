@@ -100,6 +100,7 @@ def test_whole_equals_its_pieces_past_31_bits(device, oracle, require_room):
     require_dtype(device, torch.bfloat16)
     require_room(2 * ELEMENTS)
     tensor = labelled(device, torch.bfloat16)
+    assert_rows(oracle, tensor, labels(torch.bfloat16), "a copy")
     weights = torch.randint(1, 4, (COLUMNS,)).bfloat16().to(device)
     alone = {row: (tensor[row] * weights).cpu() for row in SAMPLED_ROWS}
     tensor.mul_(weights)

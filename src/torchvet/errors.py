@@ -12,7 +12,7 @@ _REFUSING_WORDS = (
     r"(not|n't) (\w+ ){0,2}(supported|implemented)|unsupported|unimplemented"
     r"|(does not|doesn't|cannot|can't) support"
     r"|(does not|doesn't) allow"
-    r"|only supports (CPU|CUDA)|only supported on|has no implementation for"
+    r"|only supports (CPU|CUDA)|only supported on|has no implementation for|got unexpected device type"
     # cuDNN for a dtype that it lacks; torch for a device that has no fused optimizers, or no generators.
     r"|unable to find an engine|`fused=True` requires|not an accelerator"
 )

@@ -22,6 +22,8 @@ _LOADS = (
 )
 # A race that does not show behind this many seconds of work will not show at all.
 _LONGEST_DELAY = 0.2
+# Far longer than the host takes to queue the next step.
+BUSY_SECONDS = 0.005
 _ROUNDS = 8
 _POLLING_SECONDS = 60
 
@@ -34,10 +36,10 @@ def _multiply(device: torch.device) -> None:
 class Delay:
     """Calling it queues short kernels on the current stream, and returns a number that depends on them all."""
 
-    def __init__(self, backend: Backend, side: int, products: int) -> None:
+    def __init__(self, backend: Backend, side: int, products: int, device: torch.device | None = None) -> None:
         self._backend = backend
         self._products = products
-        self._matrix = torch.full((side, side), 1 / side).to(backend.device(backend.index))
+        self._matrix = torch.full((side, side), 1 / side).to(device or backend.device(backend.index))
         self._has_products = features.result("products", partial(_multiply, self._matrix.device)) == "works"
         backend.synchronize(self._matrix)
 
@@ -54,17 +56,19 @@ class Delay:
         return min(seconds(lambda: self().cpu()) for _ in range(2))
 
 
-def growing_delays(backend: Backend, until: float = _LONGEST_DELAY) -> Iterator[Delay]:
+def growing_delays(
+    backend: Backend, until: float = _LONGEST_DELAY, device: torch.device | None = None
+) -> Iterator[Delay]:
     """Ever longer delays, the last of which takes `until` seconds unless the device is too fast for that."""
     for load in _LOADS:
-        delay = Delay(backend, *load)
+        delay = Delay(backend, *load, device)
         yield delay
         if delay.duration() >= until:
             return
 
 
-def delay_of(backend: Backend, duration: float) -> Delay:
-    for delay in growing_delays(backend, duration):  # noqa: B007
+def delay_of(backend: Backend, duration: float, device: torch.device | None = None) -> Delay:
+    for delay in growing_delays(backend, duration, device):  # noqa: B007
         pass
     return delay
 
