@@ -224,3 +224,9 @@ def test_a_run_without_fill_memory_says_nothing_of_such_a_check(path, update):
     assert recorder.enter(backend(), backend(), known, [Verdict("skip", NOT_ASKED_TO_FILL)], 0).baseline == "expected"
     recorder.settle_baseline(backend(), None)
     assert Baseline.read(path).expectations(backend())["a::known"].outcomes == ["fail"]
+
+
+@pytest.mark.parametrize(("found", "status"), [("raises", "expected"), ("wrong", "regressed")])
+def test_a_refusal_that_loses_its_text_is_no_new_defect(found, status):
+    expected = Expectation(outcomes=["fail"], defects=["missing: topk in half"])
+    assert standing(expected, "fail", fingerprints=[f"{found}: topk in half"]) == status

@@ -252,7 +252,17 @@ class Baseline(BaseModel):
 
 def added_fingerprints(known: Collection[str], found: Collection[str]) -> list[str]:
     """Earlier releases stored none, and then nothing can be told."""
-    return sorted(set(found) - set(known)) if known else []
+    return fingerprints_not_in(known, found) if known else []
+
+
+def fingerprints_not_in(known: Collection[str], found: Collection[str]) -> list[str]:
+    """A refusal and an error of one call count as one, since DirectML's text for it changes from run to run."""
+
+    def plain(mark: str) -> str:
+        return re.sub(r"^missing:", "raises:", mark)
+
+    same = set(map(plain, known))
+    return sorted({one for one in found if plain(one) not in same})
 
 
 def standing(

@@ -14,7 +14,15 @@ from torchvet.analysis.assessment import Assessment
 from torchvet.analysis.defects import Sighting
 from torchvet.analysis.tiers import SILENT
 from torchvet.errors import TorchvetError
-from torchvet.results.baseline import Baseline, Expectation, Setting, added_fingerprints, differs, standing
+from torchvet.results.baseline import (
+    Baseline,
+    Expectation,
+    Setting,
+    added_fingerprints,
+    differs,
+    fingerprints_not_in,
+    standing,
+)
 from torchvet.results.cases import case_of
 from torchvet.results.privacy import nameless
 from torchvet.results.reader import DeviceResults, merge, read_results
@@ -204,7 +212,9 @@ class RunRecorder:
             listed = {mark for name in device.checks.keys() & section.keys() for mark in section[name].defects}
             shown = {mark for check in device.checks.values() for mark in check.fingerprints}
             unjudged = {name for name in section if name not in device.checks or device.checks[name].outcome in SILENT}
-            for mark in sorted(listed - shown - {mark for name in unjudged for mark in section[name].defects}):
+            for mark in fingerprints_not_in(
+                shown | {mark for name in unjudged for mark in section[name].defects}, listed
+            ):
                 yield f"Baseline: mended defect: {mark}"
 
     def unearned(self, required: Sequence[str]) -> Iterator[tuple[BackendRecord, tiers.TierResult]]:
