@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 import pytest
 from samples import backend, check, rung
 
-from torchvet.results import privacy, text
+from torchvet.results import paths, privacy
 from torchvet.results.reader import read_results
 from torchvet.results.writer import ResultsWriter
 from torchvet.runner.targets import shown_path
@@ -15,7 +15,7 @@ from torchvet.runner.targets import shown_path
 def be(monkeypatch):
     def forget():
         privacy._names.cache_clear()
-        text._known_folders.cache_clear()
+        paths._known_folders.cache_clear()
 
     def become(user, host, home):
         monkeypatch.setattr(privacy.getpass, "getuser", lambda: user)

@@ -8,8 +8,9 @@ from samples import backend, check
 from torchvet.errors import TorchvetError
 from torchvet.results import reader
 from torchvet.results.baseline import Baseline
+from torchvet.results.paths import anonymous
 from torchvet.results.reader import merge, read_results, results_files
-from torchvet.results.text import anonymous, printable
+from torchvet.results.text import printable
 from torchvet.results.writer import ResultsWriter
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")

@@ -4,7 +4,7 @@ import pytest
 from support import CORE_CHECK, assert_one_clear_message, needs_sim
 
 from torchvet.results.commands import command_line
-from torchvet.results.text import from_home
+from torchvet.results.paths import from_home
 
 pytestmark = needs_sim
 

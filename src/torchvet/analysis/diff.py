@@ -13,7 +13,7 @@ from torchvet.analysis.defects import Defect
 from torchvet.analysis.matrix import Matrix
 from torchvet.results.baseline import added_fingerprints
 from torchvet.results.records import BenchRecord
-from torchvet.results.text import with_prefix
+from torchvet.results.units import with_prefix
 from torchvet.results.vocabulary import DEFECTS, MARGIN, TIERS, WENT_WRONG, Outcome
 
 Kind = Literal[

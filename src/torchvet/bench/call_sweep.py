@@ -7,8 +7,9 @@ from itertools import count
 from typing import Any
 
 from torchvet.bench.plan import ListCalls, Series, TimeCall
+from torchvet.results.paths import anonymous
 from torchvet.results.records import TimedCall
-from torchvet.results.text import anonymous, printable
+from torchvet.results.text import printable
 from torchvet.results.vocabulary import Failure
 from torchvet.worker.supervisor import Died
 from torchvet.worker.worker import Worker, WorkerLost

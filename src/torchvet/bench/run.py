@@ -14,8 +14,8 @@ from torchvet.bench.plan import Ladder, Plan
 from torchvet.bench.size_sweep import Rung, workload_label
 from torchvet.report import sentences
 from torchvet.report.speed_table import speed_table
+from torchvet.results.paths import anonymous
 from torchvet.results.records import BackendRecord, BenchRecord, WorkFields
-from torchvet.results.text import anonymous
 from torchvet.results.vocabulary import CALLS, Work
 from torchvet.results.writer import ResultsWriter
 from torchvet.runner.scheduler import Lane, Scheduler

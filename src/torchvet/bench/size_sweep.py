@@ -10,8 +10,9 @@ from typing import Any
 
 from torchvet.analysis.speedup import ROUNDS, Speedup, never_catches_up
 from torchvet.bench.plan import Ladder
+from torchvet.results.paths import anonymous
 from torchvet.results.records import BackendRecord, BenchRecord
-from torchvet.results.text import anonymous, printable
+from torchvet.results.text import printable
 from torchvet.results.vocabulary import Stop
 from torchvet.worker.link import Message
 

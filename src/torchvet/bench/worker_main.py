@@ -24,7 +24,7 @@ from torchvet.calls.call import CPU, dtype_name
 from torchvet.errors import TorchvetError, is_out_of_memory, is_refusal, one_line
 from torchvet.oracle.assertions import Oracle
 from torchvet.oracle.judge import Mismatch
-from torchvet.results.text import format_size
+from torchvet.results.units import format_size
 from torchvet.results.vocabulary import Work
 from torchvet.worker.link import Link, Message
 from torchvet.worker.worker_main import cpu_works

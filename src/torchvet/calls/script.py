@@ -30,7 +30,8 @@ from torchvet.calls import invariants, portable, traits
 from torchvet.calls.call import CPU, Call, Wrong, names_the_cpu, recipe_of
 from torchvet.calls.observation import invariant_of, is_written, observe, output_names, reference_of
 from torchvet.calls.portable import DRAWS
-from torchvet.results.text import anonymous, as_comments
+from torchvet.results.paths import anonymous
+from torchvet.results.text import as_comments
 
 _NOT_SHOWN = 'print("The defect did not show. It is fixed, or it needs the calls that came before it.")'
 _ENDINGS = {

@@ -52,7 +52,7 @@ def devices(backends: tuple[str, ...], as_json: bool, **limits: Any) -> None:
 
 def _details(record: BackendRecord) -> list[str]:
     from torchvet.report.sentences import versions
-    from torchvet.results.text import format_size
+    from torchvet.results.units import format_size
 
     if not record.available:
         advice = [f"To get it: {record.install}"] if record.install and record.state == "absent" else []

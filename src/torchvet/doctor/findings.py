@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torchvet.doctor.job_process import PhaseFailed
-from torchvet.results.text import format_size, with_prefix
+from torchvet.results.units import format_size, with_prefix
 from torchvet.results.vocabulary import Cause, FindingKind
 from torchvet.worker.link import Message
 from torchvet.worker.worker import explain

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from torchvet.doctor.findings import Finding, curve
 from torchvet.memory.leak_rule import EXPLAINING_SHARE
-from torchvet.results.text import format_size
+from torchvet.results.units import format_size
 from torchvet.results.vocabulary import Cause
 from torchvet.worker.link import Message
 

@@ -21,9 +21,10 @@ from torchvet.errors import BackendUnavailable, TorchvetError
 from torchvet.launcher.script import Script
 from torchvet.report import diagnosis, sentences
 from torchvet.results.commands import command_line
+from torchvet.results.paths import anonymous
 from torchvet.results.reader import Diagnosis
 from torchvet.results.records import BackendRecord, DiagnosisRecord, FindingRecord
-from torchvet.results.text import anonymous, map_text, printable
+from torchvet.results.text import map_text, printable
 from torchvet.results.vocabulary import FINDING_KINDS
 from torchvet.results.writer import ResultsWriter
 from torchvet.worker.limits import Limits

@@ -17,8 +17,9 @@ from torchvet.fleet.cluster import Claim, Node, as_options, claims, custom_resou
 from torchvet.fleet.files import UserFiles
 from torchvet.fleet.node_actor import NodeActor, RunConfig
 from torchvet.results.machine import digest
+from torchvet.results.paths import from_home
 from torchvet.results.records import BackendRecord
-from torchvet.results.text import from_home, printable
+from torchvet.results.text import printable
 from torchvet.results.vocabulary import Outcome
 from torchvet.runner.messages import Check, Verdict
 from torchvet.runner.scheduler import NodeLost

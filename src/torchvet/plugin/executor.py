@@ -27,7 +27,8 @@ from torchvet.oracle.assertions import Oracle
 from torchvet.plugin.collection import describe
 from torchvet.plugin.explanation import Explainer
 from torchvet.results.cases import AREA, Case, case_of
-from torchvet.results.text import MOST_MESSAGE, format_size
+from torchvet.results.text import MOST_MESSAGE
+from torchvet.results.units import format_size
 from torchvet.results.vocabulary import WENT_WRONG
 from torchvet.runner.messages import Explanation, Verdict
 from torchvet.testing import blockers

@@ -12,7 +12,7 @@ import pytest
 from torchvet.backend.registry import Spec
 from torchvet.errors import TorchvetError
 from torchvet.results.commands import RERUN_OPTIONS, rerun_command
-from torchvet.results.text import anonymous
+from torchvet.results.paths import anonymous
 from torchvet.results.vocabulary import LEVELS, Level
 from torchvet.runner.messages import Check
 from torchvet.runner.targets import Shard, Targets

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from torchvet.report import sentences
 from torchvet.results.reader import Diagnosis
 from torchvet.results.records import BackendRecord, DiagnosisRecord, FindingRecord
-from torchvet.results.text import format_size, printable, with_prefix
+from torchvet.results.text import printable
+from torchvet.results.units import format_size, with_prefix
 
 _CAUSES = {"job": "the job's own", "backend": "the backend's", "unknown": "cause unknown"}
 

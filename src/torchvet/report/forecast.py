@@ -8,7 +8,7 @@ from torchvet.analysis.columns import Column
 from torchvet.analysis.costs import CostModel
 from torchvet.analysis.prediction import Prediction
 from torchvet.report.estimates import in_words, time_shares
-from torchvet.results.text import with_prefix
+from torchvet.results.units import with_prefix
 from torchvet.results.vocabulary import Work
 
 _MOST_UNCOVERED = 10

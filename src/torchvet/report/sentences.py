@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from torchvet.analysis.tiers import TierResult
 from torchvet.results.records import BackendRecord, BenchRecord
-from torchvet.results.text import with_prefix
+from torchvet.results.units import with_prefix
 from torchvet.results.vocabulary import OUTCOMES, Outcome, Stop
 
 _MOST_BLOCKERS = 5

@@ -17,7 +17,7 @@ from torchvet.analysis.costs import CostModel
 from torchvet.report import sentences
 from torchvet.report.estimates import time_shares
 from torchvet.results.records import BackendRecord, BenchRecord
-from torchvet.results.text import format_size, with_prefix
+from torchvet.results.units import format_size, with_prefix
 from torchvet.results.vocabulary import CALLS
 
 _COLUMNS = ("size", "CPU step", "device step", "device rate", "cold start", "paid back", "peak memory")

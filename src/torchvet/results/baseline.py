@@ -17,7 +17,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from torchvet.errors import TorchvetError, clipped
 from torchvet.results.privacy import nameless
 from torchvet.results.records import BackendRecord, CheckRecord
-from torchvet.results.text import first_problem, read_text
+from torchvet.results.text import first_problem
+from torchvet.results.text_files import read_text
 from torchvet.results.vocabulary import CONDITIONS, WENT_WRONG, Outcome, Standing
 from torchvet.results.writer import replace_file
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from torchvet.results.paths import anonymous
 from torchvet.results.records import (
     BackendRecord,
     BenchRecord,
@@ -19,7 +20,7 @@ from torchvet.results.records import (
     RunRecord,
     Symptom,
 )
-from torchvet.results.text import MOST_MESSAGE, anonymous, map_text
+from torchvet.results.text import MOST_MESSAGE, map_text
 
 _USER, _HOST = "<user>", "<host>"
 # These name nobody, and are words of ordinary messages.

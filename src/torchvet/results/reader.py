@@ -27,7 +27,9 @@ from torchvet.results.records import (
     RunRecord,
     TimedCall,
 )
-from torchvet.results.text import first_problem, format_size, map_text, open_text, printable, size_of
+from torchvet.results.text import first_problem, map_text, printable
+from torchvet.results.text_files import open_text, size_of
+from torchvet.results.units import format_size
 from torchvet.results.vocabulary import CALLS, SEVERITY, Outcome, extent_of
 
 # How much is read. A full run of one backend is about 25,000 checks in 30 MB.

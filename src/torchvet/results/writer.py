@@ -21,7 +21,7 @@ from torchvet.results.machine import machine_id, system_name
 from torchvet.results.privacy import publishable
 from torchvet.results.reader import read_results
 from torchvet.results.records import FORMAT, EndRecord, Record, RunRecord
-from torchvet.results.text import open_text
+from torchvet.results.text_files import open_text
 
 
 @contextmanager

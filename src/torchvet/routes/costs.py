@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from torchvet.results.text import on_one_line, with_prefix
+from torchvet.results.text import on_one_line
+from torchvet.results.units import with_prefix
 
 
 class Detour(NamedTuple):

@@ -24,11 +24,12 @@ from torchvet.results.baseline import (
     standing,
 )
 from torchvet.results.cases import case_of
+from torchvet.results.paths import anonymous
 from torchvet.results.privacy import nameless
 from torchvet.results.reader import DeviceResults, merge, read_results
 from torchvet.results.records import BackendRecord, CheckRecord, RunRecord, Symptom
 from torchvet.results.symptoms import fingerprints
-from torchvet.results.text import anonymous, map_text, printable
+from torchvet.results.text import map_text, printable
 from torchvet.results.vocabulary import WENT_WRONG, Outcome
 from torchvet.results.writer import ResultsWriter, require_results_path, require_writable
 from torchvet.runner.messages import NOT_ASKED_TO_FILL, Check, Verdict

@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 from torchvet.bundled import CONFORMANCE
 from torchvet.errors import TorchvetError
 from torchvet.results.cases import case_of
-from torchvet.results.text import from_home
+from torchvet.results.paths import from_home
 from torchvet.results.vocabulary import AREAS
 from torchvet.runner.messages import Check
 

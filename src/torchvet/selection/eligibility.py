@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from torchvet.results.facts import HALVES
-from torchvet.results.text import format_size
+from torchvet.results.units import format_size
 from torchvet.results.vocabulary import MARGIN, UNMEASURED_DEFAULTS, Work
 from torchvet.selection.inventory import Device
 from torchvet.selection.rules import (

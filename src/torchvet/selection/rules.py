@@ -12,7 +12,9 @@ from typing import Any
 import torchvet
 from torchvet.errors import TorchvetError
 from torchvet.results.machine import digest
-from torchvet.results.text import first_problem, on_one_line, read_text, with_prefix
+from torchvet.results.text import first_problem, on_one_line
+from torchvet.results.text_files import read_text
+from torchvet.results.units import with_prefix
 from torchvet.results.vocabulary import UNMEASURED_DEFAULTS, Family, Mode, Precision
 
 FORMAT = 1

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from torchvet.errors import TorchvetError
-from torchvet.results.text import SIZE_UNITS
+from torchvet.results.units import SIZE_UNITS
 
 DEFAULT_TIMEOUT = 120.0
 # A GPU's libraries alone take gigabytes.

@@ -19,7 +19,7 @@ from typing import IO, Any, Literal, NoReturn
 import psutil
 
 from torchvet.errors import TorchvetError
-from torchvet.results.text import format_size
+from torchvet.results.units import format_size
 from torchvet.worker import process_tree, stacks
 from torchvet.worker.limits import Limits
 from torchvet.worker.link import BREADCRUMB, FRAME, MARK, Message, tick

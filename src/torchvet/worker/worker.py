@@ -16,8 +16,9 @@ from torchvet.backend import features
 from torchvet.backend.registry import Spec
 from torchvet.errors import BackendBroken, BackendUnavailable, BackendWrong, TorchvetError, clipped
 from torchvet.results.machine import device_id
+from torchvet.results.paths import anonymous
 from torchvet.results.records import BackendRecord
-from torchvet.results.text import MOST_MESSAGE, anonymous, map_text, printable
+from torchvet.results.text import MOST_MESSAGE, map_text, printable
 from torchvet.worker.limits import Limits
 from torchvet.worker.link import Message, Reply, Request
 from torchvet.worker.supervisor import Child, Died

@@ -19,7 +19,7 @@ from torchvet.backend.device_names import kind_by_name
 from torchvet.backend.loader import device_name, find_adapter, open_backend, prove_available, verify_claims
 from torchvet.backend.registry import Spec
 from torchvet.errors import BackendUnavailable, TorchvetError
-from torchvet.results.text import from_home
+from torchvet.results.paths import from_home
 from torchvet.worker.link import Link, Message
 
 Facts = dict[str, Any]

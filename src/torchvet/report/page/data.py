@@ -25,7 +25,7 @@ from torchvet.report.defect_list import fields_of
 from torchvet.results.cases import MEANINGS, Support
 from torchvet.results.commands import rerun_command
 from torchvet.results.records import BackendRecord, BenchRecord, RunRecord
-from torchvet.results.text import with_prefix
+from torchvet.results.units import with_prefix
 from torchvet.results.vocabulary import TIERS, WENT_WRONG, DefectKind, Outcome
 
 # In the order of a list: what went wrong comes first.
