@@ -15,5 +15,6 @@ def test_a_provisional_verdict_comes_first_and_ctrl_c_leaves_a_labelled_report(p
         process.send_signal(signal.SIGINT)
         rest = process.stdout.read()
     assert "Can I train on cpu?" in first and process.returncode == 2
+    assert "Interrupted: Ctrl-C" in rest and "--full-trace" not in rest
     assert "Its run is cut short." in rest and "Can I train on it? Yes" not in rest
     assert (project.folder / "made" / "index.html").exists() and not list(project.home.glob("rules*"))

@@ -182,6 +182,8 @@ class ConformanceRun:
                 relay.relay_objection(self._config, name, backend, message)
         except TorchvetError as error:
             raise pytest.UsageError(str(error)) from None
+        except KeyboardInterrupt as interrupt:  # pytest would point to the parent's own stack, where it only waits
+            raise session.Interrupted("Ctrl-C") from interrupt
         self._finished = True
         if session.shouldfail:
             raise session.Failed(session.shouldfail)
