@@ -46,12 +46,19 @@ def is_unmeasured_default(device: Device) -> bool:
     return device.backend in UNMEASURED_DEFAULTS and device.is_default
 
 
-def objection(device: Device, rules: DeviceRules | None, job: Job) -> Standing | None:
+def objection(device: Device, rules: DeviceRules | None, job: Job, *, needs_tier: bool) -> Standing | None:
     """What keeps the job from the device, however fast that is."""
+    prediction = _prediction(rules, job)
+    barrier = _defect_or_size(device, rules, job, prediction)
+    return barrier or (_lacks_tier(device, rules, job, prediction) if needs_tier else None)
+
+
+def _defect_or_size(
+    device: Device, rules: DeviceRules | None, job: Job, prediction: "Prediction | None"
+) -> Standing | None:
     tier = tier_for(job.mode, job.precision)
     ladders = rules.rules if rules else []
     family = job.work.family if job.work else None
-    prediction = _prediction(rules, job)
     defects = rules.defects_of(tier) if rules else []
     if rules and tier in rules.partial_tiers and prediction and prediction.verdict == "right":
         defects = [one for one in defects if not is_excusable(one)]
@@ -77,13 +84,15 @@ def objection(device: Device, rules: DeviceRules | None, job: Job) -> Standing |
     return None
 
 
-def lacks_tier(device: Device, rules: DeviceRules | None, job: Job) -> Standing | None:
+def _lacks_tier(
+    device: Device, rules: DeviceRules | None, job: Job, prediction: "Prediction | None"
+) -> Standing | None:
     tier = tier_for(job.mode, job.precision)
     if is_unmeasured_default(device) or (rules and tier in rules.tiers):
         return None
     if not (rules and tier in rules.partial_tiers):
         return Standing("barred", f"has not earned the tier {tier}")
-    if (prediction := _prediction(rules, job)) and prediction.verdict == "right":
+    if prediction and prediction.verdict == "right":
         return None
     doubt = (
         "needs a model and a batch" if prediction is None else f"has not shown {next(iter(prediction.uncovered), '')}"

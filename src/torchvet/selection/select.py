@@ -80,7 +80,7 @@ def _auto(pairs: Sequence[tuple[Device, DeviceRules | None]], job: Job, trial: T
     standings = []
     for device, rules in sorted(pairs, key=lambda pair: _precedence(pair[0])):
         if rules or eligibility.is_unmeasured_default(device):
-            barrier = eligibility.objection(device, rules, job) or eligibility.lacks_tier(device, rules, job)
+            barrier = eligibility.objection(device, rules, job, needs_tier=True)
             standings.append((device, barrier or (trial and trial(device)) or eligibility.speed(rules, job)))
     warnings = [
         f"torchvet passes over {device.label}, which {standing.why}."
@@ -130,7 +130,7 @@ def _best_gpu(pairs: Sequence[tuple[Device, DeviceRules | None]], job: Job) -> C
 
     passed_over = []
     for device, rules in sorted(pairs, key=rank):
-        barrier = eligibility.objection(device, rules, job)
+        barrier = eligibility.objection(device, rules, job, needs_tier=False)
         if _kind(device) == "software":
             passed_over.append((device, Standing("barred", "runs on the CPU")))
         elif barrier:
