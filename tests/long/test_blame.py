@@ -46,3 +46,19 @@ def test_an_installed_backend_whose_library_does_not_load_is_broken(project):
 @pytest.mark.parametrize("gate", ["--vet-require-tier=training", "--vet-baseline=absent.json"])
 def test_a_gate_is_not_ignored_in_a_run_of_benchmarks(project, gate):
     assert_one_clear_message(project.pytest("--backend=cpu", "--benchmark-only", gate), "--benchmark-only runs none")
+
+
+SLOW_REFERENCE = """
+import time
+from torchvet.worker import cpu_reference, limits
+
+def test_a_reference_that_is_slower_than_the_default_timeout(monkeypatch):
+    monkeypatch.setattr(limits, "DEFAULT_TIMEOUT", 0.2)
+    assert cpu_reference._in_the_clean_process(time.sleep, (2,)) is None
+    assert cpu_reference._clean_process.limits.timeout == 300
+"""
+
+
+def test_the_cpu_reference_has_the_time_that_the_user_allows(project):
+    run = project.vet("cpu", project.write("test_own.py", SLOW_REFERENCE), "--vet-timeout=300")
+    assert list(run.outcomes.values()) == ["pass"], run.output

@@ -6,7 +6,6 @@ import time
 import zlib
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -75,7 +74,7 @@ class CheckRunner:
         known: BackendRecord | None = None,
     ) -> None:
         request = {"root": str(root), "own_paths": targets.own_paths, "uses_suite": targets.uses_suite}
-        self.worker = Worker(spec, limits, "torchvet.plugin.worker_main:serve", allowed=asdict(limits), **request)
+        self.worker = Worker(spec, limits, "torchvet.plugin.worker_main:serve", **request)
         self.worker.record = known or self.worker.record
         self.seed, self._limits, self._echo = seed, limits, echo
         self.last_passed: Check | None = None

@@ -44,8 +44,9 @@ def _in_the_clean_process(function: Callable[..., Any], arguments: tuple[Any, ..
     _send_check_files_by_value(len(sys.modules))
     state = torch.get_rng_state(), torch.get_default_dtype(), torch.is_grad_enabled()
     order = {"work": _packed((function, arguments, state))}
-    _clean_process = _clean_process or Worker(Spec("cpu"), Limits.of(), f"{__name__}:serve").start()
-    _clean_process.send(order)
+    limits = worker_main.allowed or Limits.of()
+    _clean_process = _clean_process or Worker(Spec("cpu"), limits, f"{__name__}:serve").start()
+    _clean_process.send(order, cold=True)  # any order may be the first to import a large package
     try:
         answer = _clean_process.receive()
     except Died as death:

@@ -68,7 +68,7 @@ class Worker:
         self.lost, self.was_wrong = "", False
         # Of the latest start: its seconds, and the bytes that the child then held.
         self.start_seconds, self.memory_at_start = 0.0, 0
-        self._request = {**request, "job": job}
+        self._request = {**request, "job": job, "allowed": asdict(limits)}
         self._adapter_environment: dict[str, str] | None = None
         self._suspects: list[str] = []
         self._fatal_probes: list[str] = []

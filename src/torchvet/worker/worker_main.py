@@ -20,9 +20,12 @@ from torchvet.backend.loader import device_name, find_adapter, open_backend, pro
 from torchvet.backend.registry import Spec
 from torchvet.errors import BackendUnavailable, TorchvetError
 from torchvet.results.paths import from_home
+from torchvet.worker.limits import Limits
 from torchvet.worker.link import Link, Message
 
 Facts = dict[str, Any]
+# The user's limits, which hold for this worker's own children too. None outside a worker.
+allowed: Limits | None = None
 
 
 @contextmanager
@@ -38,6 +41,7 @@ def collector_paused() -> Iterator[None]:
 
 def serve(link: Link, request: Message) -> None:
     """Open the backend, then hand over to `request["job"]`, a function of the link, backend and request."""
+    global allowed
     spec = Spec(**request["spec"])
     try:
         with collector_paused():
@@ -69,6 +73,7 @@ def serve(link: Link, request: Message) -> None:
     else:
         link.send({"ready": True})
         if request["job"]:
+            allowed = Limits(**request["allowed"])
             module, _, function = request["job"].partition(":")
             getattr(import_module(module), function)(link, backend, request)
 
