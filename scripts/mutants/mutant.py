@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from torchvet.calls.portable import leaves
 from torchvet.sim import kernels
@@ -67,6 +68,8 @@ def facts_about(arguments: Arguments, *, tightest: bool = False) -> set[str]:
     facts = set()
     for name, value in arguments.items():
         items = value if isinstance(value, list | tuple) else [value]
+        if items and is_lazy(items[0]):  # it has no shape yet
+            continue
         if items and isinstance(items[0], Tensor):
             facts |= {*of_tensor(name, items[0]), *thresholds(f"len({name})", len(items))}
         elif all(
