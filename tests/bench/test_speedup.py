@@ -68,6 +68,17 @@ def test_a_device_that_falls_further_behind_is_given_up():
     assert climbed(lambda size: size**3, lambda size: 3 * size**3) == ("never", 2)
 
 
+def test_a_device_that_gains_fast_is_followed_though_the_gap_grows():
+    # Up to size 8, these are milliseconds of xla on the workload `elementwise`.
+    cpu = {1: 0.99, 2: 1.35, 4: 4.11, 8: 29, 16: 600, 32: 2400}
+    device = {1: 4.42, 2: 5.44, 4: 9.85, 8: 46.8, 16: 190, 32: 760}
+    assert climbed(cpu.get, device.get) == ("faster", 32)
+
+
+def test_a_device_whose_gain_levels_off_is_given_up():
+    assert climbed(lambda size: size**3, lambda size: 20 + 2 * size**3) == ("never", 8)
+
+
 def test_a_whole_ladder_ignores_decisive_rungs():
     assert climbed(lambda size: size**3, lambda size: 1, stops_when_decisive=False) == ("top", 32)
 
