@@ -12,6 +12,8 @@ from torchvet.results.vocabulary import MARGIN
 PROCESSES = 3
 # In each process.
 ROUNDS = 4
+# A speed-up that grows by this factor from one size to the next has not levelled off.
+_STILL_GAINING = 1.2
 
 
 class Speedup(NamedTuple):
@@ -52,10 +54,9 @@ def never_catches_up(cpu_steps: Sequence[float], device_steps: Sequence[float]) 
     """From two sizes: whether the device pays more for added work than the CPU, and so loses at every size.
 
     While launching still fills its time, a GPU is slower too; but then its time hardly grows. And when the data
-    outgrows the CPU's caches, a device that gains fast may still win, though the gap in time has grown.
+    outgrows the CPU's caches, a device that is gaining may still win, though the gap in time has grown.
     """
     (cpu_before, cpu), (device_before, device) = cpu_steps, device_steps
     both_are_busy = device > 2 * device_before and cpu > 2 * cpu_before
     gain = (cpu / cpu_before) / (device / device_before)
-    wins_two_sizes_on = cpu * gain**2 > device
-    return both_are_busy and not wins_two_sizes_on and device - device_before > MARGIN * (cpu - cpu_before)
+    return both_are_busy and gain < _STILL_GAINING and device - device_before > MARGIN * (cpu - cpu_before)
